@@ -1,0 +1,30 @@
+-- Step 2: a truncate, or the end of a complete snapshot, deletes each row that it finds.
+WITH deliveries AS (
+    SELECT _clears_below AS log_position, _changed_at AS changed_at, ends_snapshot,
+        _clears_below || ' ' || CASE WHEN ends_snapshot THEN '~' ELSE lpad(CAST(_arrival AS VARCHAR), 19, '0') END AS ordinal,
+        row_number() OVER (
+            PARTITION BY CASE WHEN ends_snapshot OR _lsn IS NULL THEN _clears_below ELSE CAST(_lsn AS VARCHAR) END
+            ORDER BY _clears_below, _arrival
+        ) AS delivery
+    FROM (SELECT *, _clears_below LIKE '%0' AS ends_snapshot FROM received WHERE _clears_below IS NOT NULL)
+    WHERE CASE WHEN ends_snapshot THEN {{applies_snapshot_ends}} ELSE {{applies_truncates}} END
+),
+cuts AS (
+    -- The end of a snapshot spares the snapshot's own rows, so it reaches only the events before them.
+    SELECT *, CASE WHEN ends_snapshot THEN log_position ELSE ordinal END AS reach FROM deliveries WHERE delivery = 1
+),
+timeline AS (
+    SELECT {{each key: #, }} op, ordinal AS reach, CAST(NULL AS VARCHAR) AS cut,
+        lead(ordinal) OVER (PARTITION BY {{each key: #, }} true ORDER BY ordinal) AS next_event
+    FROM {{previous}}
+    UNION ALL BY NAME
+    SELECT reach, ordinal AS cut FROM cuts
+),
+reached AS (
+    SELECT *, min(cut) OVER (ORDER BY reach DESC ROWS UNBOUNDED PRECEDING) AS next_cut FROM timeline
+)
+SELECT * FROM {{previous}}
+UNION ALL BY NAME
+SELECT {{each key: reached.#, }} 'd' AS op, cuts.log_position, cuts.changed_at, cuts.ordinal, true AS is_cut
+FROM cuts JOIN reached ON cuts.ordinal = reached.next_cut
+WHERE reached.op <> 'd' AND (reached.next_event IS NULL OR reached.next_event > cuts.ordinal)

@@ -1,0 +1,62 @@
+//! Any column seen as bytes, so that keys and values of every type are compared by one piece of code.
+
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::buffer::{Buffer, NullBuffer, OffsetBuffer};
+use arrow::compute::cast;
+use arrow::datatypes::DataType;
+use arrow::row::{RowConverter, SortField};
+
+use crate::Result;
+
+/// Equal values of one type have equal bytes.
+#[derive(Clone)]
+pub struct ByteColumn {
+    data: Buffer,
+    layout: Layout,
+    nulls: Option<NullBuffer>,
+}
+
+#[derive(Clone)]
+enum Layout {
+    Fixed(usize),
+    Variable(OffsetBuffer<i32>),
+}
+
+impl ByteColumn {
+    pub fn new(array: &ArrayRef) -> Result<Self> {
+        let variable = |data: &Buffer, offsets: &OffsetBuffer<i32>| (data.clone(), Layout::Variable(offsets.clone()));
+        let (data, layout) = match (array.data_type(), array.data_type().primitive_width()) {
+            (DataType::Utf8, _) => variable(array.as_string::<i32>().values(), array.as_string().offsets()),
+            (DataType::Binary, _) => variable(array.as_binary::<i32>().values(), array.as_binary().offsets()),
+            (DataType::Boolean, _) => return Self::new(&cast(array, &DataType::UInt8)?),
+            (_, Some(width)) => {
+                let data = array.to_data();
+                (data.buffers()[0].slice(data.offset() * width), Layout::Fixed(width))
+            }
+            (nested, None) => {
+                let converter = RowConverter::new(vec![SortField::new(nested.clone())])?;
+                let rows = converter.convert_columns(std::slice::from_ref(array))?.try_into_binary()?;
+                variable(rows.values(), rows.offsets())
+            }
+        };
+        Ok(Self { data, layout, nulls: array.nulls().cloned() })
+    }
+
+    #[inline]
+    pub fn get(&self, row: usize) -> Option<&[u8]> {
+        if self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
+            return None;
+        }
+        Some(match &self.layout {
+            Layout::Fixed(width) => &self.data[row * width..][..*width],
+            Layout::Variable(offsets) => &self.data[offsets[row] as usize..offsets[row + 1] as usize],
+        })
+    }
+}
+
+/// Feeds a value to a hasher so that no two lists of values feed it the same bytes.
+#[inline]
+pub fn hash_value(hasher: &mut impl std::hash::Hasher, value: Option<&[u8]>) {
+    hasher.write(&value.map_or(u64::MAX, |bytes| bytes.len() as u64).to_le_bytes());
+    hasher.write(value.unwrap_or_default());
+}

@@ -1,0 +1,179 @@
+//! Times as feeds write them, read into microseconds since 1970.
+
+use arrow::compute::kernels::cast_utils::string_to_datetime;
+use chrono::{DateTime, NaiveDate, NaiveDateTime, SecondsFormat, TimeZone, Utc};
+pub use chrono_tz::{Tz, UTC};
+
+pub const SECOND: i64 = 1_000_000;
+pub const DAY: i64 = 86_400 * SECOND;
+/// The start of the year 1 and the end of 9999, which stand for the infinities.
+pub const FIRST: i64 = -62_135_596_800 * SECOND;
+pub const LAST: i64 = 253_402_300_800 * SECOND - 1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unit {
+    Days,
+    Seconds,
+    Millis,
+    Micros,
+    Nanos,
+}
+
+impl Unit {
+    /// The unit in which a count since 1970 falls between 1973 and 5138.
+    pub fn of_recent(count: i64) -> Self {
+        match count.unsigned_abs() {
+            ..100_000_000_000 => Self::Seconds,
+            100_000_000_000..100_000_000_000_000 => Self::Millis,
+            100_000_000_000_000..100_000_000_000_000_000 => Self::Micros,
+            _ => Self::Nanos,
+        }
+    }
+
+    /// A count of this unit as an instant, held within the years 1 to 9999.
+    pub fn instant(self, count: i64) -> Instant {
+        let (micros, spare_nanos) = match self {
+            Self::Days => (count.saturating_mul(DAY), 0),
+            Self::Seconds => (count.saturating_mul(SECOND), 0),
+            Self::Millis => (count.saturating_mul(1000), 0),
+            Self::Micros => (count, 0),
+            // In nanoseconds the ends of the range are how feeds write the infinities.
+            Self::Nanos if count == i64::MAX || count == i64::MIN => (count, 0),
+            Self::Nanos => (count.div_euclid(1000), count.rem_euclid(1000) as u16),
+        };
+        Instant { micros: micros.clamp(FIRST, LAST), spare_nanos, form: Form::Local }
+    }
+}
+
+/// How much a time's text said.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Form {
+    Date,
+    Local,
+    Zoned,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Instant {
+    pub micros: i64,
+    /// What Delta's microseconds cannot hold.
+    pub spare_nanos: u16,
+    pub form: Form,
+}
+
+/// Spellings besides ISO 8601 that can be read in one way only.
+const DATE_SPELLINGS: [&str; 8] =
+    ["%Y-%m-%d", "%Y-%m-%dZ", "%Y/%m/%d", "%Y.%m.%d", "%d %B %Y", "%d-%B-%Y", "%B %d, %Y", "%B %d %Y"];
+const CLOCK_SPELLINGS: [&str; 5] = [" %H:%M:%S%.f", " %H:%M", "T%H:%M", " %I:%M:%S%.f %p", " %I:%M %p"];
+
+/// Reads a date or time. One that names no zone is taken to be in `zone`.
+pub fn parse(text: &str, zone: Tz) -> Option<Instant> {
+    if text.as_bytes().get(4) == Some(&b'-') {
+        let iso = match zone {
+            UTC => string_to_datetime(&Utc, text).ok(),
+            _ => string_to_datetime(&zone, text).ok().map(|time| time.to_utc()),
+        };
+        if let Some(time) = iso {
+            let zoned = text.bytes().skip(11).any(|byte| !matches!(byte, b'0'..=b'9' | b':' | b'.'));
+            let clock = if zoned { Form::Zoned } else { Form::Local };
+            return Some(instant(time, if text.len() == 10 { Form::Date } else { clock }));
+        }
+    }
+    let (local, form) = parse_spelt(text)?;
+    // In the hour that repeats, the earlier reading; in the hour that is skipped, the old offset.
+    let before_gap = || {
+        Some(zone.from_local_datetime(&(local - chrono::Duration::hours(1))).earliest()? + chrono::Duration::hours(1))
+    };
+    Some(instant(zone.from_local_datetime(&local).earliest().or_else(before_gap)?.to_utc(), form))
+}
+
+fn parse_spelt(text: &str) -> Option<(NaiveDateTime, Form)> {
+    // A short year could be a day, so only a whole one makes a spelling safe.
+    let has_year = text.split(|c: char| !c.is_ascii_digit()).take(3).any(|digits| digits.len() == 4);
+    if !has_year || !(8..=48).contains(&text.len()) {
+        return None;
+    }
+    let year_first = text.bytes().take(4).all(|byte| byte.is_ascii_digit());
+    DATE_SPELLINGS.iter().filter(|spelling| spelling.starts_with("%Y") == year_first).find_map(|spelling| {
+        match NaiveDate::parse_and_remainder(text, spelling).ok()? {
+            (date, "") => Some((date.into(), Form::Date)),
+            (date, clock) => CLOCK_SPELLINGS
+                .iter()
+                .find_map(|spelling| chrono::NaiveTime::parse_from_str(clock, spelling).ok())
+                .map(|clock| (date.and_time(clock), Form::Local)),
+        }
+    })
+}
+
+fn instant(time: DateTime<Utc>, form: Form) -> Instant {
+    Instant { micros: time.timestamp_micros(), spare_nanos: (time.timestamp_subsec_nanos() % 1000) as u16, form }
+}
+
+/// Reads text that is known to be a time, and so may also be an infinity or lie past the year 9999.
+pub fn parse_known(text: &str, zone: Tz) -> Option<Instant> {
+    let text = text.trim_ascii();
+    parse(text, zone).or_else(|| {
+        let far = || text.parse::<DateTime<Utc>>().ok().map(|time| time.timestamp_micros());
+        let micros = match text.to_ascii_lowercase().as_str() {
+            "infinity" | "+infinity" => LAST,
+            "-infinity" => FIRST,
+            _ => far()?,
+        };
+        Some(Unit::Micros.instant(micros))
+    })
+}
+
+/// Reads the time of a change: a date or time, or a count since 1970 whose size gives its unit.
+pub fn parse_change_time(text: &str, zone: Tz) -> Option<i64> {
+    if let Ok(count) = text.parse() {
+        return Some(Unit::of_recent(count).instant(count).micros);
+    }
+    parse_known(text, zone).map(|instant| instant.micros).or_else(|| {
+        let count = text.parse::<f64>().ok().filter(|count| count.is_finite())?;
+        let per_unit = Unit::of_recent(count as i64).instant(1000).micros as f64 / 1000.0;
+        Some(((count * per_unit).round() as i64).clamp(FIRST, LAST))
+    })
+}
+
+/// An instant as RFC 3339 text in UTC.
+pub fn display(micros: i64) -> String {
+    DateTime::from_timestamp_micros(micros).unwrap_or_default().to_rfc3339_opts(SecondsFormat::AutoSi, true)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_spelling_gives_the_same_time() {
+        let spellings = [
+            "2026-03-01T14:05:00Z",
+            "2026-03-01 14:05:00",
+            "2026-03-01 15:05:00+01",
+            "2026-03-01 14:05",
+            "2026/03/01 14:05:00",
+            "1 Mar 2026 2:05 PM",
+            "March 1, 2026 14:05",
+            "1772373900",
+            "1772373900000",
+            "1772373900.0",
+        ];
+        for text in spellings {
+            assert_eq!(parse_change_time(text, UTC), Some(1_772_373_900 * SECOND), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_date_that_could_mean_two_days_is_not_read() {
+        for text in ["01/02/2026", "01.02.2026", "01/02/03", "1-2-2026"] {
+            assert_eq!(parse(text, UTC), None, "{text}");
+        }
+    }
+
+    #[test]
+    fn infinities_become_the_ends_of_the_range() {
+        assert_eq!(parse_known("infinity", UTC).map(|time| time.micros), Some(LAST));
+        assert_eq!(Unit::Millis.instant(-9_223_372_036_832_400_000).micros, FIRST);
+        assert_eq!(Unit::Nanos.instant(i64::MAX).micros, LAST);
+    }
+}

@@ -1,0 +1,118 @@
+//! The commands and their flags. The comments here are the help text.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+/// Applies database change events to Delta tables, right under any delivery order
+#[derive(Parser)]
+#[command(name = "silt", version)]
+pub struct Arguments {
+    /// The config file
+    #[arg(short, long, global = true, value_name = "FILE", default_value = "silt.toml")]
+    pub config: PathBuf,
+    /// Print the report, or the error, as JSON on standard output
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// Draw no progress bar
+    #[arg(long, global = true)]
+    pub no_progress: bool,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Args)]
+pub struct Tables {
+    /// Act on this table only; may be repeated
+    #[arg(long, value_name = "NAME")]
+    pub table: Vec<String>,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Ingest, merge and do any upkeep that is due, once
+    #[command(after_help = "Example:\n  silt sync --table orders")]
+    Sync {
+        #[command(flatten)]
+        tables: Tables,
+    },
+    /// Append new input to the raw tables
+    #[command(after_help = "Example:\n  cat events.jsonl | silt ingest --source shop -")]
+    Ingest {
+        #[command(flatten)]
+        tables: Tables,
+        /// Read this source only
+        #[arg(long, value_name = "NAME")]
+        source: Option<String>,
+        /// Read standard input in place of the source's own input
+        #[arg(value_name = "-", value_parser = ["-"], hide_possible_values = true, requires = "source")]
+        stdin: Option<String>,
+        /// Try the quarantined records again, in place of new input
+        #[arg(long, conflicts_with = "stdin")]
+        retry_rejected: bool,
+    },
+    /// Apply unapplied raw events to the current and history tables
+    #[command(after_help = "Example:\n  silt merge --dry-run")]
+    Merge {
+        #[command(flatten)]
+        tables: Tables,
+        /// Count what would change, and write nothing
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Query the tables
+    #[command(after_help = "Example:\n  silt sql \"SELECT * FROM as_of('orders', TIMESTAMP '2026-01-31 12:00:00')\"")]
+    Sql(Sql),
+    /// Recompute the tables from raw in plain SQL, and compare
+    #[command(after_help = "Example:\n  silt verify --table orders --against orders.csv")]
+    Verify {
+        #[command(flatten)]
+        tables: Tables,
+        /// Compare with a full export of the source instead
+        #[arg(long, value_name = "PATH")]
+        against: Option<String>,
+    },
+    /// Replace the current and history tables with a fresh replay of raw
+    #[command(after_help = "Example:\n  silt rebuild --table orders --drop-batch 41")]
+    Rebuild {
+        #[command(flatten)]
+        tables: Tables,
+        /// First take the events with this _batch_id out of raw
+        #[arg(long, value_name = "N")]
+        drop_batch: Option<i64>,
+    },
+    /// Compact, expire and vacuum now
+    #[command(after_help = "Example:\n  silt maintain --retain 2d")]
+    Maintain {
+        #[command(flatten)]
+        tables: Tables,
+        /// Keep files this long after they leave a table, for readers and time travel
+        #[arg(long, value_name = "DURATION", default_value = "7d")]
+        retain: humantime::Duration,
+    },
+    #[command(flatten)]
+    Operations(super::operations::Command),
+    Triggers(super::triggers::Options),
+}
+
+#[derive(Args)]
+pub struct Sql {
+    /// One or more statements
+    #[arg(conflicts_with = "file", required_unless_present = "file")]
+    pub query: Option<String>,
+    /// Read the statements from a file
+    #[arg(short, long, value_name = "FILE")]
+    pub file: Option<PathBuf>,
+    #[arg(long, value_enum, default_value_t = Format::Table)]
+    pub format: Format,
+    /// In CSV, leave text that a spreadsheet would run as a formula as it is
+    #[arg(long)]
+    pub verbatim: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    Table,
+    Csv,
+    Jsonl,
+}

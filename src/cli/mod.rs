@@ -1,0 +1,66 @@
+//! The `silt` command: parse the arguments, call one job, print what it did.
+
+mod arguments;
+mod operations;
+mod output;
+mod report;
+mod sql;
+mod triggers;
+
+use std::io::IsTerminal;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use self::arguments::{Arguments, Command, Tables};
+use crate::{Error, ErrorKind, Project, Report, Result};
+
+/// Runs the command in the process's arguments.
+pub fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    run(&arguments).unwrap_or_else(|error| {
+        report::print_error(&error, arguments.json);
+        exit_status(&error)
+    })
+}
+
+fn exit_status(error: &Error) -> ExitCode {
+    ExitCode::from(if error.kind() == ErrorKind::Config { 2 } else { 1 })
+}
+
+fn run(arguments: &Arguments) -> Result<ExitCode> {
+    let open = || {
+        Ok::<_, Error>(
+            Project::open(&arguments.config)?.with_progress(!arguments.no_progress && std::io::stderr().is_terminal()),
+        )
+    };
+    let on = |tables: &Tables| open()?.only(&tables.table);
+    let report = match &arguments.command {
+        Command::Sync { tables } => on(tables)?.sync(),
+        Command::Ingest { tables, source, retry_rejected: true, .. } => {
+            operations::retry_rejected(on(tables)?, source.as_deref())?
+        }
+        Command::Ingest { tables, source: Some(source), stdin: Some(_), .. } => {
+            on(tables)?.ingest_stream(source, "standard input", std::io::stdin().lock())?
+        }
+        Command::Ingest { tables, source: Some(source), .. } => on(tables)?.only_source(source)?.ingest(),
+        Command::Ingest { tables, .. } => on(tables)?.ingest(),
+        Command::Merge { tables, dry_run: true } => on(tables)?.dry_run()?,
+        Command::Merge { tables, .. } => on(tables)?.merge(),
+        Command::Verify { tables, against: Some(export) } => on(tables)?.verify_against(export)?,
+        Command::Verify { tables, .. } => on(tables)?.verify(),
+        Command::Rebuild { tables, drop_batch: Some(batch) } => on(tables)?.drop_batch(*batch)?,
+        Command::Rebuild { tables, .. } => on(tables)?.rebuild(),
+        Command::Maintain { tables, retain } => on(tables)?.maintain(**retain),
+        Command::Operations(command) => return operations::run(command, open()?, arguments.json),
+        Command::Triggers(options) => return triggers::run(options, &arguments.config).map(|()| ExitCode::SUCCESS),
+        Command::Sql(options) => return sql::run(&open()?, options).map(|()| ExitCode::SUCCESS),
+    };
+    Ok(finish(&report, arguments.json))
+}
+
+fn finish(report: &Report, json: bool) -> ExitCode {
+    report::print(report, json);
+    let errors = report.tables.iter().filter_map(|table| table.error.as_ref());
+    errors.max_by_key(|error| error.kind() == ErrorKind::Config).map_or(ExitCode::SUCCESS, exit_status)
+}

@@ -1,0 +1,73 @@
+//! Printing a job's report: in words on standard error, or as JSON on standard output.
+
+use std::io::Write;
+
+use indicatif::HumanCount;
+
+use crate::{Error, Report, TableReport};
+
+/// Nobody can be told that a closed pipe could not be written to, so such failures are dropped.
+pub fn print(report: &Report, json: bool) {
+    if json {
+        let _ = writeln!(std::io::stdout(), "{}", serde_json::json!(report));
+    }
+    let mut lines = Vec::new();
+    if !json {
+        lines.extend(report.tables.iter().filter_map(summary));
+        lines.extend(
+            report
+                .unrouted
+                .iter()
+                .map(|(origin, events)| format!("no table takes {origin}: {} events left out", HumanCount(*events))),
+        );
+        lines.extend(
+            report
+                .rejected
+                .iter()
+                .map(|(source, records)| format!("{} bad records are in rejected.{source}", HumanCount(*records))),
+        );
+        lines.extend(report.notes.iter().map(|note| format!("note: {note}")));
+    }
+    // One bad line stops every table of its source, and is said once.
+    let mut failures: indexmap::IndexMap<String, Vec<&str>> = indexmap::IndexMap::new();
+    for table in &report.tables {
+        table.error.iter().for_each(|error| failures.entry(error.to_string()).or_default().push(&table.table));
+    }
+    if !json && failures.is_empty() {
+        lines.push(format!("done in {:.3} s", report.seconds));
+    }
+    lines.extend(failures.iter().map(|(error, tables)| format!("error: {}: {error}", tables.join(", "))));
+    lines.iter().for_each(|line| drop(writeln!(std::io::stderr(), "{line}")));
+}
+
+pub fn print_error(error: &Error, json: bool) {
+    if json {
+        let _ = writeln!(std::io::stdout(), "{}", serde_json::json!({ "error": error }));
+    }
+    let _ = writeln!(std::io::stderr(), "error: {error}");
+}
+
+fn summary(table: &TableReport) -> Option<String> {
+    let merged = table.merged.into_iter().flat_map(|counts| {
+        [
+            (counts.inserted, "inserted"),
+            (counts.updated, "updated"),
+            (counts.deleted, "deleted"),
+            (counts.skipped, "skipped"),
+        ]
+    });
+    let read = table.read.or(table.merged.map(|counts| counts.events)).map(|events| (events, "events read"));
+    let files = [(table.files_compacted, "files compacted"), (table.files_vacuumed, "files deleted")];
+    let figures =
+        read.into_iter().chain(merged).chain(files.into_iter().filter_map(|(count, what)| Some((count? as u64, what))));
+    let figures: Vec<_> = figures
+        .filter(|_| {
+            table.error.is_none() || table.read > Some(0) || table.merged.is_some_and(|counts| counts.events > 0)
+        })
+        .collect();
+    let agreed =
+        table.differences.iter().filter(|(_, found)| found.is_empty()).map(|(layer, _)| format!("{layer} is right"));
+    let parts: Vec<String> =
+        figures.iter().map(|(count, what)| format!("{} {what}", HumanCount(*count))).chain(agreed).collect();
+    (!parts.is_empty()).then(|| format!("{}: {}", table.table, parts.join(", ")))
+}

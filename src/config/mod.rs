@@ -1,0 +1,110 @@
+//! `silt.toml`, parsed into checked types.
+
+mod column_type;
+pub mod live;
+mod parse;
+mod source;
+mod table;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+pub use self::column_type::{ColumnType, DecimalText};
+pub use self::source::{OnError, SourceConfig};
+pub use self::table::{Deletes, Mask, NullKeeps, Schedule, SchemaChanges, Snapshots, TableConfig, Truncates, Write};
+use crate::error::suggest;
+use crate::{Error, Result};
+
+const MEMORY_MIN: u64 = 16 << 20;
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Config {
+    pub warehouse: String,
+    #[serde(default = "default_memory")]
+    memory: bytesize::ByteSize,
+    /// Settings for object stores, under the names that the `object_store` crate uses.
+    #[serde(default, deserialize_with = "parse::scalars_as_text")]
+    pub storage: BTreeMap<String, String>,
+    #[serde(default)]
+    pub sources: BTreeMap<String, SourceConfig>,
+    #[serde(default)]
+    pub tables: BTreeMap<String, TableConfig>,
+    /// Where relative paths start.
+    #[serde(skip)]
+    pub folder: PathBuf,
+}
+
+fn default_memory() -> bytesize::ByteSize {
+    bytesize::ByteSize::gib(1)
+}
+
+impl Config {
+    pub fn load(path: &Path) -> Result<Self> {
+        let text = std::fs::read_to_string(path).map_err(|error| {
+            Error::config(format!("cannot read {}: {error}", path.display())).hint("name the config with `-c FILE`")
+        })?;
+        let mut config = parse::parse(&text, &path.display().to_string())?;
+        config.folder = path.parent().unwrap_or(Path::new("")).to_owned();
+        config.check().map_err(|error| error.at(path.display()))?;
+        Ok(config)
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.memory.as_u64() as usize
+    }
+
+    pub fn source_of(&self, table: &TableConfig) -> &SourceConfig {
+        &self.sources[&table.source]
+    }
+
+    pub fn table(&self, name: &str) -> Result<&TableConfig> {
+        self.tables.get(name).ok_or_else(|| unknown("table", name, self.tables.keys()))
+    }
+
+    pub fn source(&self, name: &str) -> Result<&SourceConfig> {
+        self.sources.get(name).ok_or_else(|| unknown("source", name, self.sources.keys()))
+    }
+
+    fn check(&mut self) -> Result<()> {
+        if self.memory.as_u64() < MEMORY_MIN {
+            return Err(Error::config("`memory` is under 16MiB").hint("write a size such as \"1GiB\""));
+        }
+        check_names("source", self.sources.keys())?;
+        check_names("table", self.tables.keys())?;
+        for (name, source) in &mut self.sources {
+            source.name.clone_from(name);
+            source.check().map_err(|error| error.at(format!("[sources.{name}]")))?;
+        }
+        for (name, table) in &mut self.tables {
+            table.name.clone_from(name);
+            let checked = match self.sources.contains_key(&table.source) {
+                true => table.check(),
+                false => Err(unknown("source", &table.source, self.sources.keys())),
+            };
+            checked.map_err(|error| error.at(format!("[tables.{name}]")))?;
+        }
+        Ok(())
+    }
+}
+
+fn unknown<'a>(what: &str, name: &str, known: impl Iterator<Item = &'a String>) -> Error {
+    Error::config(format!("the config has no {what} `{name}`")).hint(suggest(name, known.map(String::as_str)))
+}
+
+/// Names become folders, on file systems that may ignore case.
+fn check_names<'a>(what: &str, names: impl Iterator<Item = &'a String>) -> Result<()> {
+    let mut seen = std::collections::HashSet::new();
+    for name in names {
+        if name.is_empty() || !name.chars().all(|c| c.is_alphanumeric() || "_-".contains(c)) {
+            return Err(Error::config(format!("`{name}` cannot be the name of a {what}"))
+                .hint("use letters, digits, `_` and `-`; a table's `from` can give its name in the source"));
+        }
+        if !seen.insert(name.to_lowercase()) {
+            return Err(Error::config(format!("two {what}s are named `{name}`, but for case")).hint("rename one"));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,96 @@
+//! `[sources.NAME]`: where changes come from and how to read them.
+
+use serde::{Deserialize, Deserializer};
+
+use super::live::{Connection, Url};
+use super::parse::{names, parsed};
+use crate::change::position::RESTARTS_MAX;
+use crate::change::time::{self, Tz};
+use crate::{Error, Result};
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SourceConfig {
+    #[serde(skip)]
+    pub name: String,
+    pub format: String,
+    /// Without one, the source is fed through standard input or the library.
+    pub path: Option<String>,
+    pub url: Option<Url>,
+    #[serde(default, deserialize_with = "names")]
+    pub topics: Option<Vec<String>>,
+    pub table: Option<String>,
+    pub schema_registry: Option<Url>,
+    /// Settings for the client of a live source, under that client's own names.
+    #[serde(default)]
+    pub connection: Connection,
+    #[serde(default, deserialize_with = "parsed")]
+    pub look_back: Option<humantime::Duration>,
+    pub op: Option<String>,
+    #[serde(default, deserialize_with = "names")]
+    pub position: Option<Vec<String>>,
+    pub time: Option<String>,
+    #[serde(default, deserialize_with = "names")]
+    pub columns: Option<Vec<String>>,
+    pub delimiter: Option<char>,
+    pub null: Option<String>,
+    pub encoding: Option<String>,
+    #[serde(default, deserialize_with = "parsed")]
+    pub timezone: Option<Tz>,
+    /// Sorted, in microseconds.
+    #[serde(default, deserialize_with = "restart_times")]
+    pub epochs: Vec<i64>,
+    #[serde(default)]
+    pub on_error: OnError,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Eq)]
+#[serde(rename_all = "kebab-case")]
+pub enum OnError {
+    #[default]
+    Stop,
+    Quarantine,
+}
+
+impl SourceConfig {
+    /// The zone of times that name none.
+    pub fn zone(&self) -> Tz {
+        self.timezone.unwrap_or(time::UTC)
+    }
+
+    pub fn text_encoding(&self) -> Option<&'static encoding_rs::Encoding> {
+        encoding_rs::Encoding::for_label(self.encoding.as_ref()?.as_bytes())
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        super::live::check(self)?;
+        if let (Some(label), None) = (&self.encoding, self.text_encoding()) {
+            return Err(
+                Error::config(format!("unknown encoding `{label}`")).hint("try \"windows-1252\" or \"utf-16le\"")
+            );
+        }
+        if self.delimiter.is_some_and(|c| !c.is_ascii() || "\"\r\n".contains(c)) {
+            return Err(
+                Error::config("`delimiter` cannot separate fields").hint("use one ASCII character, such as \";\"")
+            );
+        }
+        if self.epochs.len() > RESTARTS_MAX {
+            return Err(Error::config(format!("`epochs` has over {RESTARTS_MAX} times"))
+                .hint("start a new table from a snapshot"));
+        }
+        Ok(())
+    }
+}
+
+fn restart_times<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<i64>, D::Error> {
+    let read = |value: toml::Value| {
+        let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        let micros = time::parse(&text, time::UTC).map(|instant| instant.micros);
+        micros
+            .ok_or_else(|| serde::de::Error::custom(format!("`{text}` is not a time such as \"2026-01-31T12:00:00Z\"")))
+    };
+    let mut times = Vec::deserialize(deserializer)?.into_iter().map(read).collect::<Result<Vec<_>, _>>()?;
+    times.sort_unstable();
+    times.dedup();
+    Ok(times)
+}

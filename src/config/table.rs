@@ -1,0 +1,175 @@
+//! `[tables.NAME]`: which events a table takes, and what it keeps of them.
+
+use std::collections::BTreeMap;
+use std::str::FromStr;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::ColumnType;
+use super::parse::{names, parsed};
+use crate::change::columns::{folded, stored_name};
+use crate::{Error, Result};
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TableConfig {
+    #[serde(skip)]
+    pub name: String,
+    pub source: String,
+    /// Unset, the feed must name it. Empty, only the raw table is kept.
+    #[serde(default, deserialize_with = "names")]
+    pub key: Option<Vec<String>>,
+    pub from: Option<String>,
+    pub initial: Option<String>,
+    pub snapshots: Option<Snapshots>,
+    #[serde(default)]
+    pub history: bool,
+    #[serde(default, deserialize_with = "names")]
+    pub track: Option<Vec<String>>,
+    #[serde(default, deserialize_with = "names")]
+    pub untracked: Option<Vec<String>>,
+    #[serde(default)]
+    pub deletes: Deletes,
+    #[serde(default)]
+    pub truncates: Truncates,
+    #[serde(default)]
+    pub null_keeps: NullKeeps,
+    #[serde(default)]
+    pub rename: BTreeMap<String, String>,
+    #[serde(default)]
+    pub exclude: Vec<String>,
+    #[serde(default)]
+    pub mask: BTreeMap<String, Mask>,
+    #[serde(default)]
+    pub types: BTreeMap<String, ColumnType>,
+    #[serde(default)]
+    pub schema_changes: SchemaChanges,
+    #[serde(default)]
+    pub write: Write,
+    #[serde(default, deserialize_with = "parsed")]
+    pub schedule: Option<Schedule>,
+    #[serde(default, deserialize_with = "parsed")]
+    pub retain_raw: Option<humantime::Duration>,
+}
+
+macro_rules! choices {
+    ($($name:ident { $default:ident, $other:ident })*) => {$(
+        #[derive(Clone, Copy, Debug, Default, Deserialize, Serialize, PartialEq, Eq)]
+        #[serde(rename_all = "kebab-case")]
+        pub enum $name {
+            #[default]
+            $default,
+            $other,
+        }
+    )*};
+}
+
+choices! {
+    Deletes { Hard, Soft }
+    Truncates { Apply, Ignore }
+    SchemaChanges { Evolve, Stop }
+    Write { DeletionVectors, CopyOnWrite }
+    Snapshots { Partial, Complete }
+    Mask { Hash, Redact }
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, PartialEq, Eq)]
+#[serde(untagged, expecting = "expected `true` or a list of columns")]
+pub enum NullKeeps {
+    All(bool),
+    Columns(Vec<String>),
+}
+
+impl Default for NullKeeps {
+    fn default() -> Self {
+        Self::All(false)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Schedule {
+    Every(Duration),
+    Cron(Box<croner::Cron>),
+}
+
+impl FromStr for Schedule {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let every = humantime::parse_duration(text).ok().filter(|interval| !interval.is_zero()).map(Self::Every);
+        every.or_else(|| text.parse().ok().map(|cron| Self::Cron(Box::new(cron)))).ok_or_else(|| {
+            format!("`{text}` is neither an interval such as \"30s\" nor a cron expression such as \"0 * * * *\"")
+        })
+    }
+}
+
+impl TableConfig {
+    /// The name that a source column is stored under, once `rename` has been followed to its end.
+    pub fn stored_name(&self, source_name: &str) -> String {
+        let mut name = source_name;
+        for _ in 0..self.rename.len() {
+            match self.rename.iter().find(|(old, _)| folded(old) == folded(name)) {
+                Some((_, new)) => name = new,
+                None => break,
+            }
+        }
+        stored_name(name)
+    }
+
+    /// A form in which every spelling and former name of one column is equal.
+    pub fn column_id(&self, name: &str) -> String {
+        self.stored_name(name).to_lowercase()
+    }
+
+    /// Whether `names` has this column, under any spelling or former name.
+    pub fn lists<'a>(&self, names: impl IntoIterator<Item = &'a String>, column: &str) -> bool {
+        names.into_iter().any(|name| self.column_id(name) == self.column_id(column))
+    }
+
+    /// What a map such as `types` or `mask` says of this column.
+    pub fn setting_for<'a, T>(&self, map: &'a BTreeMap<String, T>, column: &str) -> Option<&'a T> {
+        map.iter().find(|(name, _)| self.column_id(name) == self.column_id(column)).map(|(_, value)| value)
+    }
+
+    pub fn hides_columns(&self) -> bool {
+        !self.exclude.is_empty() || !self.mask.is_empty()
+    }
+
+    pub fn is_raw_only(&self) -> bool {
+        self.key.as_ref().is_some_and(Vec::is_empty)
+    }
+
+    /// Fails if the config would hide a part of this key, and so make different keys look alike.
+    pub fn check_key(&self, key: &[String]) -> Result<()> {
+        let hidden = |name: &&String| {
+            self.lists(&self.exclude, name) || self.setting_for(&self.mask, name) == Some(&Mask::Redact)
+        };
+        match key.iter().find(hidden) {
+            Some(name) => Err(Error::config(format!("the key column `{name}` is excluded or redacted"))
+                .hint(format!("use `mask = {{ {name} = \"hash\" }}`, which keeps keys apart"))),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        let clashes = [
+            (self.track.is_some() && self.untracked.is_some(), "`track` and `untracked` are both set", "keep one"),
+            (self.history && self.is_raw_only(), "`history` needs a key", "name the key, or set `history = false`"),
+            (
+                self.history && self.retain_raw.is_some(),
+                "`retain_raw` cannot go with `history`",
+                "history is built from every raw event: remove one of the two",
+            ),
+            (
+                self.is_raw_only() && self.retain_raw.is_some(),
+                "`retain_raw` needs a key",
+                "it keeps each key's latest state: name the key, or remove it",
+            ),
+        ];
+        match clashes.iter().find(|(applies, ..)| *applies) {
+            Some((_, message, hint)) => Err(Error::config(message).hint(hint)),
+            None => self.check_key(self.key.as_deref().unwrap_or_default()),
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! The one error type. Its message says what went wrong and where; its hint says what to do next.
+
+use std::fmt;
+
+/// The result of anything in this crate that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Failures, told apart by what the caller should do next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The config or the call is wrong: correct it.
+    Config,
+    /// A record, file or query cannot be used: mend it and run again.
+    Input,
+    /// A table cannot go on until someone makes a choice, which the hint names.
+    Stopped,
+    /// Storage or a server failed: trying again may work.
+    Storage,
+    /// A file is not there, perhaps because another run has just cleaned it up.
+    Missing,
+    /// Another run committed first: reload and plan again.
+    Conflict,
+}
+
+/// A failure, with the next step where there is one.
+#[derive(Clone, Debug)]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+    hint: Option<String>,
+}
+
+impl Error {
+    pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
+        Self { kind, message: message.to_string(), hint: None }
+    }
+
+    pub(crate) fn config(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Config, message)
+    }
+
+    pub(crate) fn input(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Input, message)
+    }
+
+    pub(crate) fn stopped(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Stopped, message)
+    }
+
+    pub(crate) fn storage(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Storage, message)
+    }
+
+    pub(crate) fn hint(mut self, hint: impl fmt::Display) -> Self {
+        self.hint = Some(hint.to_string());
+        self
+    }
+
+    /// Adds a hint unless a more exact one is already there.
+    pub(crate) fn or_hint(self, hint: impl fmt::Display) -> Self {
+        if self.hint.is_some() { self } else { self.hint(hint) }
+    }
+
+    /// Puts a place, such as `file:line`, in front of the message.
+    pub(crate) fn at(mut self, place: impl fmt::Display) -> Self {
+        self.message = format!("{place}: {}", self.message);
+        self
+    }
+
+    /// What kind of failure this is.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// What went wrong, and where.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
+    /// What to do next.
+    pub fn next_step(&self) -> Option<&str> {
+        self.hint.as_deref()
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)?;
+        self.hint.as_ref().map_or(Ok(()), |hint| write!(f, "\nhint: {hint}"))
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl serde::Serialize for Error {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serde_json::json!({ "message": self.message, "hint": self.hint }).serialize(serializer)
+    }
+}
+
+/// One of our errors keeps its kind and hint when a library hands it back inside its own.
+fn unwrap_or(kind: ErrorKind, error: &(dyn std::error::Error + 'static)) -> Error {
+    std::iter::successors(Some(error), |error| match error.downcast_ref::<std::io::Error>() {
+        Some(io) => io.get_ref().map(|inner| inner as _),
+        None => error.source(),
+    })
+    .find_map(|cause| cause.downcast_ref::<Error>().cloned())
+    .unwrap_or_else(|| Error::new(kind, error))
+}
+
+macro_rules! from_library {
+    ($($library:ty => $kind:ident),* $(,)?) => {$(
+        impl From<$library> for Error {
+            fn from(error: $library) -> Self {
+                unwrap_or(ErrorKind::$kind, &error)
+            }
+        }
+    )*};
+}
+
+from_library! {
+    std::io::Error => Storage,
+    serde_json::Error => Storage,
+    arrow::error::ArrowError => Storage,
+    parquet::errors::ParquetError => Storage,
+    datafusion::error::DataFusionError => Input,
+}
+
+impl From<Error> for datafusion::error::DataFusionError {
+    fn from(error: Error) -> Self {
+        Self::External(Box::new(error))
+    }
+}
+
+/// A hint that names the known word nearest to a misspelt one, or else lists them all.
+pub(crate) fn suggest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    let known: Vec<&str> = known.into_iter().collect();
+    let distance = |name: &str| strsim::damerau_levenshtein(&word.to_lowercase(), &name.to_lowercase());
+    match known.iter().min_by_key(|name| distance(name)) {
+        Some(name) if distance(name) <= (word.len() / 3).max(1) => format!("did you mean `{name}`?"),
+        Some(_) => format!("choose from {}", known.join(", ")),
+        None => "there are none to choose from".to_owned(),
+    }
+}

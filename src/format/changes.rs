@@ -1,0 +1,104 @@
+//! What a format makes of a chunk: changes for tables, and records that it could not use.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::{AsArray, BooleanArray, Int64Array, StringArray};
+use arrow::compute::filter;
+
+use super::{Faults, Frame};
+use crate::change::Op;
+use crate::{Error, Result};
+
+/// What an event says about snapshots. Ingest needs it to tell a second snapshot from the first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Mark {
+    #[default]
+    None,
+    SnapshotRow,
+    LastSnapshotRow,
+    /// In the first transaction after a snapshot, which may have begun before it.
+    FollowsSnapshot,
+}
+
+/// Events of one source table. Every list has one item for each row of the frame.
+#[derive(Clone)]
+pub struct Changes {
+    pub frame: Frame,
+    pub ops: Vec<Op>,
+    /// In the first epoch. Null where the order of ingest decides.
+    pub positions: StringArray,
+    /// In microseconds. Null where the feed gives none.
+    pub times: Int64Array,
+    pub lsns: Int64Array,
+    pub marks: Vec<Mark>,
+    /// True where the columns that an event leaves out keep their values.
+    pub sparse: Vec<bool>,
+    /// The source table's dotted name, if the feed gives one.
+    pub origin: Option<Arc<str>>,
+    /// The key columns, if the feed names them.
+    pub key: Option<Arc<[String]>>,
+}
+
+impl Changes {
+    /// Events with nothing known but their operations.
+    pub fn new(frame: Frame, ops: Vec<Op>) -> Self {
+        let rows = frame.len();
+        let (positions, times) = (StringArray::new_null(rows), Int64Array::new_null(rows));
+        let (marks, sparse) = (vec![Mark::None; rows], vec![false; rows]);
+        Self { frame, ops, positions, lsns: times.clone(), times, marks, sparse, origin: None, key: None }
+    }
+
+    pub fn len(&self) -> usize {
+        self.ops.len()
+    }
+
+    pub fn filter(&self, keep: &BooleanArray) -> Result<Self> {
+        fn kept<T: Copy>(items: &[T], keep: &BooleanArray) -> Vec<T> {
+            keep.values().set_indices().map(|index| items[index]).collect()
+        }
+        let columns = self.frame.columns.iter().map(|column| column.filter(keep)).collect::<Result<_>>()?;
+        Ok(Self {
+            frame: Frame { columns, lines: kept(&self.frame.lines, keep) },
+            ops: kept(&self.ops, keep),
+            positions: filter(&self.positions, keep)?.as_string().clone(),
+            times: filter(&self.times, keep)?.as_primitive().clone(),
+            lsns: filter(&self.lsns, keep)?.as_primitive().clone(),
+            marks: kept(&self.marks, keep),
+            sparse: kept(&self.sparse, keep),
+            origin: self.origin.clone(),
+            key: self.key.clone(),
+        })
+    }
+
+    /// Takes out the rows that have faults.
+    pub fn reject(&mut self, faults: Faults, table: Option<usize>) -> Result<Vec<Reject>> {
+        if faults.is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut keep = vec![true; self.len()];
+        let first_faults = faults.into_iter().filter(|(row, _)| std::mem::replace(&mut keep[*row], false));
+        let rejects = first_faults.map(|(row, error)| Reject { line: self.frame.lines[row], error, table }).collect();
+        *self = self.filter(&keep.into())?;
+        Ok(rejects)
+    }
+}
+
+/// A bad record.
+#[derive(Clone)]
+pub struct Reject {
+    pub line: u64,
+    /// It never quotes a value that could be masked.
+    pub error: Error,
+    /// The one table that it is bad for, or `None` if it is bad for all.
+    pub table: Option<usize>,
+}
+
+#[derive(Default)]
+pub struct Decoded {
+    /// Each with its table's place among the routes, and in the order of the input within a table.
+    pub changes: Vec<(usize, Changes)>,
+    pub rejects: Vec<Reject>,
+    /// How many events there were for each source table that no route takes.
+    pub unrouted: BTreeMap<String, u64>,
+}

@@ -1,0 +1,227 @@
+//! Deals the events of an envelope format to the tables that want them.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::array::{Int64Builder, StringBuilder};
+
+use super::frame::{FrameBuilder, Row};
+use super::typing::Declared;
+use super::{Changes, Decoded, Mark, Reject};
+use crate::change::Op;
+use crate::change::position::{self, Step};
+use crate::config::TableConfig;
+use crate::{Error, Result};
+
+/// A table that reads from a source.
+#[derive(Clone, Copy)]
+pub struct Route<'a> {
+    pub table: &'a TableConfig,
+    /// Its key columns, once they are known.
+    pub key: Option<&'a [String]>,
+}
+
+impl Route<'_> {
+    /// Whether it takes the source table with this dotted name. Events that name none are for everyone.
+    pub fn takes(&self, origin: &str) -> bool {
+        let (origin, wanted) =
+            (origin.to_lowercase(), self.table.from.as_ref().unwrap_or(&self.table.name).to_lowercase());
+        let without_schema = origin
+            .split_once('.')
+            .zip(origin.rsplit_once('.'))
+            .map(|((database, _), (_, table))| format!("{database}.{table}"));
+        origin.is_empty() || format!(".{origin}").ends_with(&format!(".{wanted}")) || without_schema == Some(wanted)
+    }
+}
+
+/// All of an event but its row.
+#[derive(Clone, Copy)]
+pub struct Event<'a> {
+    pub op: Op,
+    pub position: Option<&'a str>,
+    pub time: Option<i64>,
+    pub lsn: Option<i64>,
+    pub mark: Mark,
+    pub sparse: bool,
+    pub key: Option<&'a Arc<[String]>>,
+    pub declared: Option<&'a Arc<Declared>>,
+}
+
+impl Event<'_> {
+    pub fn new(op: Op) -> Self {
+        Self { op, position: None, time: None, lsn: None, mark: Mark::None, sparse: false, key: None, declared: None }
+    }
+}
+
+/// A source table, as [`Collector::select`] found it.
+#[derive(Clone, Copy)]
+pub struct Selected(usize);
+
+struct Origin {
+    name: Arc<str>,
+    tables: Vec<usize>,
+}
+
+pub struct Collector<'a> {
+    routes: &'a [Route<'a>],
+    /// The routes that have not read this chunk yet.
+    wanted: &'a [usize],
+    origins: Vec<Origin>,
+    places: HashMap<String, usize, foldhash::fast::RandomState>,
+    name: String,
+    builders: HashMap<usize, Builder, foldhash::fast::RandomState>,
+    decoded: Decoded,
+    /// The line of the record that is being read.
+    pub(super) line: u64,
+}
+
+impl<'a> Collector<'a> {
+    pub(super) fn new(routes: &'a [Route<'a>], wanted: &'a [usize]) -> Self {
+        let (places, builders) = (HashMap::default(), HashMap::default());
+        Self {
+            routes,
+            wanted,
+            origins: Vec::new(),
+            places,
+            name: String::new(),
+            builders,
+            decoded: Decoded::default(),
+            line: 0,
+        }
+    }
+
+    /// Looks up a source table by the parts of its name. `None` means that its event can be dropped.
+    pub fn select<'n>(&mut self, parts: impl IntoIterator<Item = &'n str>) -> Option<Selected> {
+        self.name.clear();
+        for part in parts.into_iter().filter(|part| !part.is_empty()) {
+            self.name.extend([if self.name.is_empty() { "" } else { "." }, part]);
+        }
+        let place = self.places.get(&self.name).copied().unwrap_or_else(|| {
+            let tables = self.wanted.iter().copied().filter(|&table| self.routes[table].takes(&self.name)).collect();
+            self.origins.push(Origin { name: self.name.as_str().into(), tables });
+            *self.places.entry(self.name.clone()).or_insert(self.origins.len() - 1)
+        });
+        if self.origins[place].tables.is_empty() {
+            *self.decoded.unrouted.entry(self.name.clone()).or_default() += 1;
+            return None;
+        }
+        Some(Selected(place))
+    }
+
+    /// Adds an event. If an update's `old` row has another key, it becomes a delete and an insert.
+    pub fn push<R: Row + ?Sized>(
+        &mut self,
+        selected: Selected,
+        event: Event<'_>,
+        row: &R,
+        old: Option<&R>,
+    ) -> Result<()> {
+        let origin = &self.origins[selected.0];
+        for &table in &origin.tables {
+            let builder = self.builders.entry(table).or_default();
+            if builder.origin != selected.0
+                || builder.declared.as_ref().map(Arc::as_ptr) != event.declared.map(Arc::as_ptr)
+            {
+                self.decoded.changes.extend(builder.finish(&self.origins)?.map(|changes| (table, changes)));
+                (builder.origin, builder.declared) = (selected.0, event.declared.cloned());
+            }
+            builder.push(self.line, event, row)?;
+            if let Some(old) =
+                old.filter(|old| event.op == Op::Update && builder.changes_key(&self.routes[table], *old))
+            {
+                builder.ops.pop();
+                builder.ops.push(Op::Insert);
+                let position = event.position.map(|position| position::with_step(position, Step::Removal));
+                builder.push(
+                    self.line,
+                    Event { op: Op::Delete, position: position.as_deref(), sparse: false, ..event },
+                    old,
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Sets aside the record that is being read: for the tables of `selected`, or else for all.
+    pub fn reject(&mut self, selected: Option<Selected>, error: Error) {
+        let tables =
+            selected.map_or(vec![None], |selected| self.origins[selected.0].tables.iter().copied().map(Some).collect());
+        self.decoded.rejects.extend(tables.into_iter().map(|table| Reject {
+            line: self.line,
+            error: error.clone(),
+            table,
+        }));
+    }
+
+    pub(super) fn finish(mut self) -> Result<Decoded> {
+        for (table, mut builder) in self.builders {
+            self.decoded.changes.extend(builder.finish(&self.origins)?.map(|changes| (table, changes)));
+        }
+        self.decoded.unrouted.retain(|origin, _| !self.routes.iter().any(|route| route.takes(origin)));
+        Ok(self.decoded)
+    }
+}
+
+/// A run of one table's events that share a source table and a schema.
+#[derive(Default)]
+struct Builder {
+    frame: FrameBuilder,
+    ops: Vec<Op>,
+    positions: StringBuilder,
+    times: Int64Builder,
+    lsns: Int64Builder,
+    marks: Vec<Mark>,
+    sparse: Vec<bool>,
+    origin: usize,
+    declared: Option<Arc<Declared>>,
+    key: Option<Arc<[String]>>,
+    /// Whether each field name that has been seen is a key column.
+    in_key: HashMap<String, bool, foldhash::fast::RandomState>,
+}
+
+impl Builder {
+    fn push<R: Row + ?Sized>(&mut self, line: u64, event: Event<'_>, row: &R) -> Result<()> {
+        self.frame.push(line, row)?;
+        self.ops.push(event.op);
+        self.positions.append_option(event.position);
+        self.times.append_option(event.time);
+        self.lsns.append_option(event.lsn);
+        self.marks.push(event.mark);
+        self.sparse.push(event.sparse);
+        if self.key.is_none() {
+            self.key = event.key.cloned();
+        }
+        Ok(())
+    }
+
+    /// Compares `old` with the row just pushed. An old image that leaves a key column out says nothing.
+    fn changes_key<R: Row + ?Sized>(&mut self, route: &Route<'_>, old: &R) -> bool {
+        let Some(key) = route.key.or(self.key.as_deref()) else { return false };
+        let mut changed = false;
+        old.for_each(|name, cell| {
+            let in_key = self.in_key.get(name).copied();
+            if in_key.unwrap_or_else(|| *self.in_key.entry(name.to_owned()).or_insert(route.table.lists(key, name))) {
+                changed |=
+                    cell.value().is_some_and(|old| self.frame.last(name).is_some_and(|new| new != old.as_bytes()));
+            }
+        });
+        changed
+    }
+
+    fn finish(&mut self, origins: &[Origin]) -> Result<Option<Changes>> {
+        if self.ops.is_empty() {
+            return Ok(None);
+        }
+        Ok(Some(Changes {
+            frame: self.frame.finish(|name| self.declared.as_ref()?.get(name).cloned())?,
+            ops: std::mem::take(&mut self.ops),
+            positions: self.positions.finish(),
+            times: self.times.finish(),
+            lsns: self.lsns.finish(),
+            marks: std::mem::take(&mut self.marks),
+            sparse: std::mem::take(&mut self.sparse),
+            origin: Some(origins[self.origin].name.clone()).filter(|name| !name.is_empty()),
+            key: self.key.clone(),
+        }))
+    }
+}

@@ -1,0 +1,61 @@
+//! CSV records as a frame of cells.
+
+use crate::format::frame::check_width;
+use crate::format::typing::{Cell, CellsBuilder, Kind};
+use crate::format::{Column, Frame, Reject};
+use crate::source::csv::{Layout, Record, Records};
+use crate::{Error, Result};
+
+/// An unquoted field is null if it is empty, or is `null`, which defaults to the `\N` of database dumps.
+pub fn read(layout: &Layout, text: &[u8], first_line: u64, null: Option<&str>) -> Result<(Frame, Vec<Reject>)> {
+    check_width(layout.columns.len())?;
+    let null = null.unwrap_or("\\N").as_bytes();
+    let all_utf8 = simdutf8::basic::from_utf8(text).is_ok();
+    let mut builders: Vec<CellsBuilder> = layout.columns.iter().map(|_| CellsBuilder::default()).collect();
+    let (mut records, mut lines, mut rejects) = (Records::new(text, layout.delimiter), Vec::new(), Vec::new());
+    while let Some(record) = records.next() {
+        let line = first_line + record.line;
+        if record.is_blank() {
+            continue;
+        }
+        if let Err(error) = check(record, layout, text, all_utf8) {
+            rejects.push(Reject { line, error, table: None });
+            continue;
+        }
+        for (cells, (field, quoted)) in builders.iter_mut().zip(record.fields()) {
+            match !quoted && (field.is_empty() || field == null) {
+                true => cells.set(lines.len(), &Cell::NULL),
+                false => cells.set_bytes(lines.len(), Kind::Bare, field),
+            }
+        }
+        lines.push(line);
+    }
+    let mut columns = Vec::new();
+    for (index, (name, cells)) in layout.columns.iter().zip(builders).enumerate() {
+        let cells = cells.finish(lines.len())?;
+        // Spreadsheets pad the header with empty cells.
+        if !name.is_empty() || cells.text().iter().any(|text| text.is_some_and(|text| !text.is_empty())) {
+            columns.push(Column::of_cells(
+                if name.is_empty() { format!("column_{}", index + 1) } else { name.clone() },
+                cells,
+                None,
+            ));
+        }
+    }
+    Ok((Frame { columns, lines }, rejects))
+}
+
+fn check(record: &Record, layout: &Layout, text: &[u8], all_utf8: bool) -> Result<()> {
+    let (written, expected) = (&text[record.span.clone()], layout.columns.len());
+    if !all_utf8 && std::str::from_utf8(written).is_err() {
+        return Err(Error::input("the text is not UTF-8").hint("set `encoding`, for example to \"windows-1252\""));
+    }
+    if record.span.end == text.len() && layout.end_of_records(&[written, b"\n"].concat(), false) == 0 {
+        return Err(Error::input("a quote is never closed").hint("close it, or double it if it is part of the text"));
+    }
+    if record.len() < expected || record.fields().skip(expected).any(|(field, _)| !field.is_empty()) {
+        return Err(Error::input(format!("the row has {} fields, and the header {expected}", record.len()))
+            .hint(format!("quote fields that hold `{}`, or set `delimiter`", layout.delimiter.escape_ascii())));
+    }
+    Ok(())
+}

@@ -1,0 +1,86 @@
+//! JSON records: one to a line, in an array, one after another, or as a Kafka console dump.
+
+use memchr::{memchr, memchr_iter};
+
+use crate::format::json::{Fault, Json, Tape};
+use crate::{Error, Result};
+
+#[derive(Clone, Copy)]
+pub struct Record<'a> {
+    /// The message key, where a dump has one and it is JSON.
+    pub key: Option<Json<'a>>,
+    pub value: Json<'a>,
+}
+
+/// Calls `each` with every record, or what is wrong with it, and the line that it starts on.
+pub fn for_each_record(text: &[u8], first_line: u64, mut each: impl FnMut(u64, Result<Record<'_>>)) {
+    let (mut rest, mut line) = (text, first_line);
+    while let Err(error) = simdutf8::compat::from_utf8(rest).map(|text| walk(text, line, &mut each)) {
+        let start = memchr::memrchr(b'\n', &rest[..error.valid_up_to()]).map_or(0, |newline| newline + 1);
+        line = walk(std::str::from_utf8(&rest[..start]).unwrap_or_default(), line, &mut each);
+        each(line, Err(Error::input("the text is not UTF-8").hint("set `encoding`, for example to \"windows-1252\"")));
+        (rest, line) = (memchr(b'\n', &rest[start..]).map_or(&[][..], |end| &rest[start + end + 1..]), line + 1);
+    }
+}
+
+/// Returns the line after the text.
+fn walk(mut text: &str, mut line: u64, each: &mut impl FnMut(u64, Result<Record<'_>>)) -> u64 {
+    let (mut values, mut keys) = (Tape::default(), Tape::default());
+    let newlines = |text: &str| memchr_iter(b'\n', text.as_bytes()).count() as u64;
+    loop {
+        // The brackets and commas of an array that holds the records only part them.
+        let gap = text.bytes().take_while(|byte| b" \t\r\n[],".contains(byte));
+        let (skipped, lines) = gap.fold((0, 0), |(bytes, lines), byte| (bytes + 1, lines + u64::from(byte == b'\n')));
+        (text, line) = (&text[skipped..], line + lines);
+        if text.is_empty() {
+            return line;
+        }
+        let this_line = || text.split('\n').next().unwrap_or_default();
+        let fault = match values.parse_prefix(text) {
+            Ok((value, end)) if !is_key(&text[end..]) => {
+                each(line, Ok(Record { key: None, value }));
+                (line, text) = (line + newlines(&text[..end]), &text[end..]);
+                continue;
+            }
+            other => other.err(),
+        };
+        // The console consumer writes any metadata, then the key, then the value, with tabs between.
+        let mut fields = this_line().trim_ascii_end().rsplit('\t');
+        let read = match (fields.next(), fields.next(), fault) {
+            (Some(value), Some(key), _) if fault.is_none() || !text.starts_with('{') => {
+                let record =
+                    values.parse(value).map(|value| Record { key: keys.parse(key).ok().and_then(Json::some), value });
+                each(line, record.map_err(|fault| malformed(fault, value)));
+                this_line().len()
+            }
+            (.., fault) => {
+                each(line, Err(malformed(fault.unwrap_or(Fault { offset: 0, reason: "a value is expected" }), text)));
+                end_of_bad_record(text)
+            }
+        };
+        (line, text) = (line + newlines(&text[..read]), &text[read..]);
+    }
+}
+
+fn is_key(after: &str) -> bool {
+    after.strip_prefix('\t').and_then(|next| next.bytes().next()).is_some_and(|next| !next.is_ascii_whitespace())
+}
+
+/// Its line, and any indented or closing lines after that, so that one fault gives one reject.
+fn end_of_bad_record(text: &str) -> usize {
+    let lines = text.split_inclusive('\n').enumerate();
+    let own = lines.take_while(|(index, line)| {
+        *index == 0 || (line.starts_with([' ', '\t', '}']) && !line.trim_start().starts_with('{'))
+    });
+    own.map(|(_, line)| line.len()).sum()
+}
+
+fn malformed(fault: Fault, text: &str) -> Error {
+    let before = &text.as_bytes()[..fault.offset.min(text.len())];
+    let place = match memchr_iter(b'\n', before).count() {
+        0 => format!("at byte {}", before.len() + 1),
+        1 => "on the next line".to_owned(),
+        lines => format!("{lines} lines on"),
+    };
+    Error::input(format!("the record is not valid JSON: {} {place}", fault.reason))
+}

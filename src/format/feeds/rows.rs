@@ -1,0 +1,129 @@
+//! `rows`: flat records, with the operation, position and time in columns that the config names.
+
+use arrow::array::{Array, AsArray, Int64Array, StringArray, StringBuilder};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Int64Type};
+
+use super::{Format, null_position, unknown_operation};
+use crate::change::Op;
+use crate::change::position::{Phase, Position, Step};
+use crate::change::time::{self, Tz, Unit};
+use crate::change::types;
+use crate::config::SourceConfig;
+use crate::format::{Changes, Column, Faults, Frame, Values};
+use crate::{Error, Result};
+
+pub const FORMAT: Format = Format { flat: Some(read), ..Format::named("rows") };
+
+fn read(frame: Frame, source: &SourceConfig) -> Result<(Changes, Faults)> {
+    let mut faults = Faults::new();
+    let ops = match &source.op {
+        Some(name) => operations(frame.require(name, "op")?, Op::parse, &mut faults)?,
+        None => vec![Op::Update; frame.len()],
+    };
+    let (mut changes, faults) = order(frame, ops, source, faults)?;
+    source.op.iter().for_each(|name| changes.frame.remove(name));
+    Ok((changes, faults))
+}
+
+/// Gives rows the positions and times in the columns that the config names.
+pub fn order(frame: Frame, ops: Vec<Op>, source: &SourceConfig, mut faults: Faults) -> Result<(Changes, Faults)> {
+    let order =
+        source.position.iter().flatten().map(|name| frame.require(name, "position")).collect::<Result<Vec<_>>>()?;
+    let positions = positions(&order, &ops, &mut faults)?;
+    let time = source.time.as_ref().map(|name| frame.require(name, "time")).transpose()?;
+    let times =
+        time.map_or(Ok(Int64Array::new_null(frame.len())), |column| times(column, source.zone(), &mut faults))?;
+    Ok((Changes { positions, times, ..Changes::new(frame, ops) }, faults))
+}
+
+pub fn operations(column: &Column, parse: impl Fn(&str) -> Option<Op>, faults: &mut Faults) -> Result<Vec<Op>> {
+    let words = column.text()?;
+    let read = |(row, word): (usize, Option<&str>)| {
+        word.and_then(&parse).unwrap_or_else(|| {
+            faults.push((row, unknown_operation(word)));
+            Op::Update
+        })
+    };
+    Ok(words.iter().enumerate().map(read).collect())
+}
+
+/// A column that orders events, in the form that is quickest to encode.
+enum Ordering {
+    Integers(Int64Array),
+    Text(StringArray),
+}
+
+impl Ordering {
+    fn of(column: &Column) -> Result<Self> {
+        let Values::Typed(array) = &column.values else { return Ok(Self::Text(column.text()?)) };
+        Ok(match array.data_type() {
+            DataType::Date32 => Self::Integers(integers(&cast(array, &types::timestamp())?)?),
+            counted if counted.is_integer() || counted.is_temporal() => Self::Integers(integers(array)?),
+            // With a prefix, hex that happens to be all digits is still read as hex.
+            DataType::Binary => {
+                Self::Text(column.text()?.iter().map(|digits| Some(format!("0x{}", digits?))).collect())
+            }
+            _ => Self::Text(column.text()?),
+        })
+    }
+
+    /// Says `false` for a null.
+    #[inline]
+    fn encode(&self, row: usize, position: &mut Position) -> bool {
+        match self {
+            Self::Integers(values) if values.is_valid(row) => position.integer(values.value(row)),
+            Self::Text(values) if values.is_valid(row) && !values.value(row).is_empty() => {
+                position.value(values.value(row))
+            }
+            _ => return false,
+        };
+        true
+    }
+}
+
+fn integers(array: &dyn Array) -> Result<Int64Array> {
+    Ok(cast(array, &DataType::Int64)?.as_primitive::<Int64Type>().clone())
+}
+
+/// With no columns, the order of ingest decides. A snapshot row may lack its position, and then comes first.
+pub fn positions(columns: &[&Column], ops: &[Op], faults: &mut Faults) -> Result<StringArray> {
+    if columns.is_empty() {
+        return Ok(StringArray::new_null(ops.len()));
+    }
+    let fields = columns.iter().map(|column| Ordering::of(column)).collect::<Result<Vec<_>>>()?;
+    let (mut positions, mut position) = (StringBuilder::with_capacity(ops.len(), ops.len() * 16), Position::default());
+    for (row, &op) in ops.iter().enumerate() {
+        position.begin(Phase::Stream);
+        if let Some(null) = fields.iter().position(|field| !field.encode(row, &mut position)) {
+            faults.extend((op != Op::Read).then(|| (row, null_position(&columns[null].name))));
+            position.begin(Phase::FirstSnapshot);
+        }
+        positions.append_value(position.finish(if op == Op::Read { Step::Snapshot } else { Step::Change }));
+    }
+    Ok(positions.finish())
+}
+
+/// Times of change in microseconds. One that names no zone is in `zone`.
+pub fn times(column: &Column, zone: Tz, faults: &mut Faults) -> Result<Int64Array> {
+    if let Values::Typed(array) = &column.values {
+        match array.data_type() {
+            DataType::Timestamp(_, own) if own.is_some() || zone == time::UTC => return integers(array),
+            counted if counted.is_integer() => {
+                return Ok(integers(array)?.unary(|count| Unit::of_recent(count).instant(count).micros));
+            }
+            _ => {}
+        }
+    }
+    let texts = column.text()?;
+    let read = |(row, text): (usize, Option<&str>)| {
+        let micros = time::parse_change_time(text.filter(|text| !text.is_empty())?, zone);
+        let unreadable = || {
+            Error::input(format!("`{}` is not a time that has one meaning", column.name))
+                .hint("write it year first, as in 2026-01-31 14:05:00")
+        };
+        faults.extend(micros.is_none().then(|| (row, unreadable())));
+        micros
+    };
+    Ok(texts.iter().enumerate().map(read).collect())
+}

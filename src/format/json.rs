@@ -1,0 +1,378 @@
+//! A JSON parser that records where each value is and converts nothing.
+//!
+//! Numbers must keep every digit, and most of an envelope is never looked at. So a record becomes a
+//! flat tape of spans, and only the values that a format asks for are ever read.
+
+use std::borrow::Cow;
+
+pub const DEPTH_MAX: usize = 128;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Type {
+    Null,
+    Boolean,
+    Number,
+    String,
+    Array,
+    Object,
+}
+
+#[derive(Clone, Copy)]
+struct Node {
+    kind: Type,
+    escaped: bool,
+    /// A string's span leaves out its quotes.
+    start: u32,
+    end: u32,
+    /// How many nodes this value takes, itself included.
+    length: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Fault {
+    pub offset: usize,
+    pub reason: &'static str,
+}
+
+/// Reused from record to record.
+#[derive(Default)]
+pub struct Tape(Vec<Node>);
+
+impl Tape {
+    /// Parses the value at the start of `text`, and says where it ends.
+    pub fn parse_prefix<'a>(&'a mut self, text: &'a str) -> Result<(Json<'a>, usize), Fault> {
+        self.0.clear();
+        if u32::try_from(text.len()).is_err() {
+            return Err(Fault { offset: 0, reason: "the text is over 4 GiB" });
+        }
+        let end = Parser { text: text.as_bytes(), nodes: &mut self.0 }.value(0, 0)?;
+        Ok((Json { text, nodes: &self.0 }, end))
+    }
+
+    /// Parses text that is exactly one value.
+    pub fn parse<'a>(&'a mut self, text: &'a str) -> Result<Json<'a>, Fault> {
+        match self.parse_prefix(text)? {
+            (json, end) if text[end..].trim_ascii().is_empty() => Ok(json),
+            (_, end) => Err(Fault { offset: end, reason: "text follows the value" }),
+        }
+    }
+}
+
+/// One value on a tape.
+#[derive(Clone, Copy)]
+pub struct Json<'a> {
+    text: &'a str,
+    /// Its own node first, then those inside it.
+    nodes: &'a [Node],
+}
+
+impl<'a> Json<'a> {
+    #[inline]
+    pub fn kind(self) -> Type {
+        self.nodes[0].kind
+    }
+
+    /// `None` for null, so that null and absent read alike.
+    #[inline]
+    pub fn some(self) -> Option<Self> {
+        (self.kind() != Type::Null).then_some(self)
+    }
+
+    pub fn is_object(self) -> bool {
+        self.kind() == Type::Object
+    }
+
+    /// As written. A string comes without its quotes, and with its escapes.
+    #[inline]
+    pub fn raw(self) -> &'a str {
+        &self.text[self.nodes[0].start as usize..self.nodes[0].end as usize]
+    }
+
+    /// A string's content, or any other value as JSON with no spaces.
+    #[inline]
+    pub fn text(self) -> Cow<'a, str> {
+        match self.nodes[0] {
+            Node { kind: Type::Array | Type::Object, .. } if self.raw().contains([' ', '\n', '\t', '\r']) => {
+                let mut compact = String::new();
+                self.write(&mut compact);
+                compact.into()
+            }
+            Node { escaped: true, start, end, .. } => {
+                serde_json::from_str::<String>(&self.text[start as usize - 1..=end as usize]).unwrap_or_default().into()
+            }
+            _ => self.raw().into(),
+        }
+    }
+
+    /// Appends the value as JSON with no spaces.
+    pub fn write(self, out: &mut String) {
+        let (open, close) = match self.kind() {
+            Type::Array => ('[', ']'),
+            Type::Object => ('{', '}'),
+            Type::String => return out.extend(["\"", self.raw(), "\""]),
+            _ => return out.push_str(self.raw()),
+        };
+        out.push(open);
+        for (index, child) in self.children().enumerate() {
+            if index > 0 {
+                out.push(if self.is_object() && index % 2 == 1 { ':' } else { ',' });
+            }
+            child.write(out);
+        }
+        out.push(close);
+    }
+
+    /// A whole number, whether or not it is in quotes.
+    pub fn integer(self) -> Option<i64> {
+        self.raw().parse().ok()
+    }
+
+    #[inline]
+    fn children(self) -> impl Iterator<Item = Self> {
+        let mut rest = &self.nodes[1..];
+        std::iter::from_fn(move || {
+            let nodes;
+            (nodes, rest) = rest.split_at(rest.first()?.length as usize);
+            Some(Self { text: self.text, nodes })
+        })
+    }
+
+    /// An array's elements. Any other value has none.
+    pub fn elements(self) -> impl Iterator<Item = Self> {
+        self.children().filter(move |_| self.kind() == Type::Array)
+    }
+
+    /// An object's names and values. Any other value has none.
+    #[inline]
+    pub fn fields(self) -> impl Iterator<Item = (Cow<'a, str>, Self)> {
+        let mut children = self.children();
+        std::iter::from_fn(move || self.is_object().then(|| Some((children.next()?.text(), children.next()?)))?)
+    }
+
+    /// The value under a name, unless it is null.
+    pub fn get(self, name: &str) -> Option<Self> {
+        self.fields().find(|(own, _)| own == name)?.1.some()
+    }
+
+    pub fn has(self, name: &str) -> bool {
+        self.fields().any(|(own, _)| own == name)
+    }
+
+    /// The value at a dotted path such as `source.lsn`, unless it is null.
+    pub fn at(self, path: &str) -> Option<Self> {
+        path.split('.').try_fold(self, Self::get)
+    }
+}
+
+struct Parser<'a> {
+    text: &'a [u8],
+    nodes: &'a mut Vec<Node>,
+}
+
+/// Each step takes the offset to start at, and gives the offset after what it read.
+impl Parser<'_> {
+    #[inline(always)]
+    fn value(&mut self, at: usize, depth: usize) -> Result<usize, Fault> {
+        let (at, first) = self.token(at);
+        match first {
+            b'"' => self.string(at),
+            b'0'..=b'9' | b'-' => self.number(at),
+            b'{' => self.container(at, depth, Type::Object, b'}'),
+            b'[' => self.container(at, depth, Type::Array, b']'),
+            b'n' => self.word(at, "null", Type::Null),
+            b't' => self.word(at, "true", Type::Boolean),
+            b'f' => self.word(at, "false", Type::Boolean),
+            // Not JSON, but it is what Python writes.
+            b'N' => self.word(at, "NaN", Type::Number),
+            b'I' => self.word(at, "Infinity", Type::Number),
+            _ => Err(self.fault(at, "a value is expected")),
+        }
+    }
+
+    /// The next byte that is not white space, or zero at the end.
+    #[inline(always)]
+    fn token(&self, mut at: usize) -> (usize, u8) {
+        loop {
+            match self.byte(at) {
+                b' ' | b'\n' | b'\r' | b'\t' => at += 1,
+                byte => return (at, byte),
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn byte(&self, at: usize) -> u8 {
+        self.text.get(at).copied().unwrap_or(0)
+    }
+
+    #[inline(always)]
+    fn leaf(&mut self, kind: Type, escaped: bool, start: usize, end: usize) {
+        self.nodes.push(Node { kind, escaped, start: start as u32, end: end as u32, length: 1 });
+    }
+
+    fn container(&mut self, start: usize, depth: usize, kind: Type, close: u8) -> Result<usize, Fault> {
+        if depth == DEPTH_MAX {
+            return Err(self.fault(start, "it is nested over 128 deep"));
+        }
+        let index = self.nodes.len();
+        self.leaf(kind, false, start, start);
+        let (mut at, mut next) = self.token(start + 1);
+        while next != close {
+            if kind == Type::Object {
+                at = self.name(at)?;
+            }
+            at = self.value(at, depth + 1)?;
+            (at, next) = self.token(at);
+            match next {
+                b',' => at += 1,
+                _ if next == close => {}
+                _ => return Err(self.fault(at, "a comma or a closing bracket is expected")),
+            }
+        }
+        (self.nodes[index].end, self.nodes[index].length) = (at as u32 + 1, (self.nodes.len() - index) as u32);
+        Ok(at + 1)
+    }
+
+    #[inline(always)]
+    fn name(&mut self, at: usize) -> Result<usize, Fault> {
+        let end = match self.token(at) {
+            (at, b'"') => self.string(at)?,
+            (at, _) => return Err(self.fault(at, "a name in quotes is expected")),
+        };
+        match self.token(end) {
+            (at, b':') => Ok(at + 1),
+            (at, _) => Err(self.fault(at, "a colon is expected")),
+        }
+    }
+
+    #[inline(always)]
+    fn string(&mut self, quote: usize) -> Result<usize, Fault> {
+        let (mut at, mut escaped) = (quote + 1, false);
+        loop {
+            at = self.skip_plain(at);
+            match self.byte(at) {
+                b'"' => break,
+                b'\\' => (at, escaped) = (self.escape(at)?, true),
+                _ => return Err(self.fault(at, "a string is not closed, or holds a control character")),
+            }
+        }
+        self.leaf(Type::String, escaped, quote + 1, at);
+        Ok(at + 1)
+    }
+
+    /// Finds the next quote, backslash or control character, eight bytes at a time.
+    #[inline(always)]
+    fn skip_plain(&self, mut at: usize) -> usize {
+        const ONES: u64 = u64::MAX / 255;
+        let below = |word: u64, limit: u64| word.wrapping_sub(ONES * limit) & !word;
+        while let Some(bytes) = self.text.get(at..).and_then(<[u8]>::first_chunk) {
+            let word = u64::from_le_bytes(*bytes);
+            let special =
+                (below(word ^ (ONES * 0x22), 1) | below(word ^ (ONES * 0x5c), 1) | below(word, 0x20)) & (ONES * 0x80);
+            if special != 0 {
+                return at + special.trailing_zeros() as usize / 8;
+            }
+            at += 8;
+        }
+        while !matches!(self.byte(at), b'"' | b'\\' | ..0x20) {
+            at += 1;
+        }
+        at
+    }
+
+    fn escape(&self, at: usize) -> Result<usize, Fault> {
+        let unit = |at: usize| {
+            let digits = self.text.get(at..at + 6)?.strip_prefix(b"\\u")?;
+            digits.iter().try_fold(0, |unit, &digit| Some(unit * 16 + char::from(digit).to_digit(16)?))
+        };
+        match (self.byte(at + 1), unit(at)) {
+            (b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', _) => Ok(at + 2),
+            (_, Some(0xD800..0xDC00)) if matches!(unit(at + 6), Some(0xDC00..0xE000)) => Ok(at + 12),
+            (_, Some(..0xD800 | 0xE000..)) => Ok(at + 6),
+            _ => Err(self.fault(at, "an escape is not valid")),
+        }
+    }
+
+    #[inline(always)]
+    fn number(&mut self, start: usize) -> Result<usize, Fault> {
+        let first = start + usize::from(self.byte(start) == b'-');
+        if self.byte(first) == b'I' {
+            return self.word(start, "-Infinity", Type::Number);
+        }
+        let mut at = if self.byte(first) == b'0' { first + 1 } else { self.digits(first)? };
+        if self.byte(at) == b'.' {
+            at = self.digits(at + 1)?;
+        }
+        if self.byte(at) | 0x20 == b'e' {
+            at = self.digits(at + 1 + usize::from(matches!(self.byte(at + 1), b'+' | b'-')))?;
+        }
+        self.leaf(Type::Number, false, start, at);
+        Ok(at)
+    }
+
+    #[inline(always)]
+    fn digits(&self, start: usize) -> Result<usize, Fault> {
+        let mut at = start;
+        while self.byte(at).is_ascii_digit() {
+            at += 1;
+        }
+        if at == start { Err(self.fault(at, "a digit is expected")) } else { Ok(at) }
+    }
+
+    #[inline(always)]
+    fn word(&mut self, at: usize, word: &str, kind: Type) -> Result<usize, Fault> {
+        if !self.text[at..].starts_with(word.as_bytes()) {
+            return Err(self.fault(at, "a value is expected"));
+        }
+        self.leaf(kind, false, at, at + word.len());
+        Ok(at + word.len())
+    }
+
+    #[cold]
+    fn fault(&self, offset: usize, reason: &'static str) -> Fault {
+        Fault { offset, reason: if offset >= self.text.len() { "it ends too soon" } else { reason } }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_come_back_as_written() {
+        let mut tape = Tape::default();
+        let json =
+            tape.parse(r#"{"n": 1.10e+400, "s\n": "\ud83e\udd80 \"q\"", "o": {"a": [1, "x y"], "b": null}}"#).unwrap();
+        assert_eq!(json.get("n").unwrap().text(), "1.10e+400");
+        assert_eq!(json.get("s\n").unwrap().text(), "🦀 \"q\"");
+        assert_eq!(json.get("o").unwrap().text(), r#"{"a":[1,"x y"],"b":null}"#);
+        assert!(json.at("o.b").is_none() && json.get("o").unwrap().has("b"));
+    }
+
+    #[test]
+    fn nesting_stops_at_the_limit() {
+        let nested = |depth| format!("{}{}", "[".repeat(depth), "]".repeat(depth));
+        assert!(Tape::default().parse(&nested(DEPTH_MAX)).is_ok());
+        assert!(Tape::default().parse(&nested(DEPTH_MAX + 1)).is_err());
+    }
+
+    #[test]
+    fn damaged_text_is_judged_as_serde_json_judges_it() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let whole = r#"{"a":[1,-0.5e-3,true,null,{}],"b\u00e9":"long enough \\ \" \ud83e\udd80","c":[]}"#;
+        for _ in 0..20_000 {
+            let mut text = whole.as_bytes().to_vec();
+            for _ in 0..random.usize(1..3) {
+                let (at, byte) = (random.usize(..text.len()), *random.choice(b"{}[]\",:\\u0d8 .-\n").unwrap());
+                drop(text.splice(at..at + random.usize(0..2), random.bool().then_some(byte)));
+            }
+            let text = String::from_utf8(text).unwrap();
+            let theirs = serde_json::from_str::<serde_json::Value>(&text);
+            let ours =
+                Tape::default().parse(&text).map(|json| serde_json::from_str::<serde_json::Value>(&json.text()).ok());
+            if !theirs.as_ref().is_err_and(|error| error.to_string().contains("out of range")) {
+                assert_eq!(ours.ok(), theirs.ok().map(Some), "{text}");
+            }
+        }
+    }
+}

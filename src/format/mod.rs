@@ -1,0 +1,18 @@
+//! From chunks of input to changes: what each record does, to which row, and where in the log.
+//!
+//! `decode` turns bytes into records, a file in `feeds` says where a feed keeps its operation, key,
+//! position, time and row, and `typing` gives values their types.
+
+mod changes;
+mod collector;
+mod decode;
+mod feeds;
+mod frame;
+pub mod json;
+pub mod typing;
+
+pub use self::changes::{Changes, Decoded, Mark, Reject};
+pub use self::collector::Route;
+pub use self::decode::decode;
+pub use self::feeds::Format;
+pub use self::frame::{Column, Faults, Frame, Values, check_width};

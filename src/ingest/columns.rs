@@ -1,0 +1,127 @@
+//! A table's source columns, as they grow and widen with each run of changes.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, StringArray};
+use arrow::datatypes::{DataType, Field, Schema};
+use indexmap::IndexMap;
+
+use super::prepare::Prepared;
+use super::state::source_fields;
+use crate::change::time::Tz;
+use crate::change::{types, unsent};
+use crate::format::typing::{Evidence, Reading};
+use crate::format::{Changes, Column, Faults, Values, check_width};
+use crate::{Error, Result};
+
+/// By lowercase name, since Delta ignores case.
+pub struct Columns(IndexMap<String, Field>);
+
+impl Columns {
+    pub fn of(raw: &Schema) -> Self {
+        Self(source_fields(raw).map(|field| (field.name().to_lowercase(), field.as_ref().clone())).collect())
+    }
+
+    pub fn fields(&self) -> impl Iterator<Item = &Field> {
+        self.0.values()
+    }
+
+    pub fn has(&self, id: &str) -> bool {
+        self.0.contains_key(id)
+    }
+
+    /// Makes room for these changes, and gives their columns the names that the table already uses.
+    pub fn admit(
+        &mut self,
+        prepared: &mut Prepared,
+        inferred: &mut BTreeMap<String, Evidence>,
+        zone: Tz,
+    ) -> Result<()> {
+        for (column, evidence) in prepared.changes.frame.columns.iter_mut().zip(&prepared.evidence) {
+            let field = self.0.entry(column.name.to_lowercase()).or_insert_with(|| {
+                inferred.insert(column.name.clone(), Evidence::default());
+                Field::new(&column.name, DataType::Utf8, true)
+            });
+            column.name.clone_from(field.name());
+            let data_type = match (inferred.get_mut(field.name()), evidence) {
+                (Some(known), Some(evidence)) => {
+                    *known = known.and(*evidence);
+                    known.data_type()
+                }
+                (_, Some(evidence)) if evidence.is_empty() => continue,
+                _ => declare(field, column, *evidence, inferred.remove(field.name()), zone)?,
+            };
+            field.set_data_type(data_type);
+        }
+        check_width(self.0.len())
+    }
+
+    /// Each of these changes' columns in the table's type for it.
+    pub fn typed(&self, changes: &Changes, zone: Tz) -> Result<Vec<(String, ArrayRef)>> {
+        let convert = |column: &Column| {
+            let data_type = self.0[&column.name.to_lowercase()].data_type();
+            let mut faults = Faults::new();
+            let array = match &column.values {
+                Values::Typed(array) => types::convert(array, data_type),
+                Values::Cells(cells, _) => Reading::Plain(data_type.clone()).read(cells, zone, &mut faults),
+            };
+            let checked = faults.pop().map_or(array, |(_, fault)| Err(fault));
+            Ok((column.name.clone(), checked.map_err(|error| lossy(error.at(format!("column `{}`", column.name))))?))
+        };
+        changes.frame.columns.iter().map(convert).collect()
+    }
+}
+
+/// The type for a column that a schema has declared, now or earlier. `known` is its evidence, if it had any.
+fn declare(
+    field: &Field,
+    column: &mut Column,
+    evidence: Option<Evidence>,
+    known: Option<Evidence>,
+    zone: Tz,
+) -> Result<DataType> {
+    if let (Values::Cells(cells, _), Some(evidence)) = (&column.values, evidence) {
+        // Text from an export takes the declared type if it can, and its own otherwise.
+        let mut faults = Faults::new();
+        let declared = Reading::Plain(field.data_type().clone()).read(cells, zone, &mut faults)?;
+        let own = || Reading::Plain(evidence.data_type()).read(cells, zone, &mut Faults::new());
+        column.values = Values::Typed(if faults.is_empty() { declared } else { own()? });
+    }
+    let (old, new) = (field.data_type(), column.array().data_type());
+    if known.is_some_and(Evidence::is_empty) {
+        return Ok(new.clone());
+    }
+    let all_null = column.array().null_count() == column.array().len();
+    types::widest(old, new).or_else(|| all_null.then(|| old.clone())).ok_or_else(|| {
+        lossy(Error::stopped(format!(
+            "column `{}` was {} and is now {}",
+            field.name(),
+            types::name(old),
+            types::name(new)
+        )))
+    })
+}
+
+pub fn lossy(error: Error) -> Error {
+    error.or_hint("no one type holds both without loss: set the column to \"text\" in `types`, then run `silt rebuild`")
+}
+
+/// The `_unsent` column for these changes.
+pub fn unsent_names(changes: &Changes) -> ArrayRef {
+    let columns = &changes.frame.columns;
+    if columns.iter().all(|column| column.unsent.is_none()) && !changes.sparse.contains(&true) {
+        return Arc::new(StringArray::new_null(changes.len()));
+    }
+    let of_row = |(row, &sparse): (usize, &bool)| {
+        let is_unsent = |column: &Column| column.unsent.as_ref().is_some_and(|unsent| unsent.value(row));
+        let mut names: Vec<&str> =
+            columns.iter().filter(|column| is_unsent(column) != sparse).map(|column| column.name.as_str()).collect();
+        // In one order, so that the same event always reads the same.
+        names.sort_unstable();
+        let writes = changes.ops[row] != crate::change::Op::Delete;
+        (writes && (sparse || !names.is_empty()))
+            .then(|| format!("{}{}", if sparse { unsent::ONLY } else { "" }, names.join(",")))
+    };
+    Arc::new(changes.sparse.iter().enumerate().map(of_row).collect::<StringArray>())
+}

@@ -1,0 +1,46 @@
+//! Hiding a column's values before they are stored or printed.
+
+use arrow::array::StringArray;
+use hmac::{Hmac, KeyInit, Mac};
+use sha2::Sha256;
+
+use crate::config::{Mask, TableConfig};
+use crate::{Error, Result};
+
+const KEY_VARIABLE: &str = "SILT_MASK_KEY";
+const REDACTED: &str = "[redacted]";
+
+#[derive(Clone)]
+pub struct Masker(Option<Hmac<Sha256>>);
+
+impl Masker {
+    /// A hash with no key could be reversed by trying every likely value, so the key is required.
+    pub fn of(table: &TableConfig) -> Result<Self> {
+        if !table.mask.values().any(|mask| *mask == Mask::Hash) {
+            return Ok(Self(None));
+        }
+        let key = std::env::var(KEY_VARIABLE).ok().filter(|key| !key.is_empty());
+        let keyed = key.and_then(|key| Hmac::new_from_slice(key.as_bytes()).ok()).ok_or_else(|| {
+            Error::config(format!("[tables.{}] hashes a column, and {KEY_VARIABLE} is not set", table.name))
+                .hint(format!("export {KEY_VARIABLE} with a long random secret, and keep it for the life of the table"))
+        })?;
+        Ok(Self(Some(keyed)))
+    }
+
+    /// Tells one key from another without giving either away.
+    pub fn fingerprint(&self) -> Option<String> {
+        self.0.as_ref().map(|keyed| hash(keyed, "\0siltline mask key")[..16].to_owned())
+    }
+
+    /// Null stays null.
+    pub fn apply(&self, mask: Mask, values: &StringArray) -> StringArray {
+        match self.0.as_ref().filter(|_| mask == Mask::Hash) {
+            Some(keyed) => values.iter().map(|value| Some(hash(keyed, value?))).collect(),
+            None => values.iter().map(|value| value.map(|_| REDACTED)).collect(),
+        }
+    }
+}
+
+fn hash(keyed: &Hmac<Sha256>, value: &str) -> String {
+    hex::encode(keyed.clone().chain_update(value).finalize().into_bytes())
+}

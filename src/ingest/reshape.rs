@@ -1,0 +1,270 @@
+//! Bringing a raw table into line with changed settings, or taking a batch out of it, for `rebuild`.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray};
+use arrow::compute::kernels::cmp::neq;
+use arrow::compute::{filter_record_batch, max, min};
+use arrow::datatypes::{Field, Int64Type, Schema, TimestampMicrosecondType};
+use serde_json::Value;
+
+use super::mask::Masker;
+use super::prepare::Plan;
+use super::sink::final_positions;
+use super::state::{RawState, Settings, source_fields};
+use crate::change::columns::{self as ours, folded};
+use crate::change::position::{self, Phase};
+use crate::change::{Op, unsent};
+use crate::config::{SourceConfig, TableConfig};
+use crate::format::{Changes, Faults, Format, Frame, Values};
+use crate::lake::{Fragment, Table};
+use crate::{Error, Result};
+
+/// Commits nothing if there is nothing to change.
+pub fn reshape(raw: &mut Table, table: &TableConfig, source: &SourceConfig, drop_batch: Option<i64>) -> Result<()> {
+    let (mut state, settings) = (RawState::of(raw)?, Settings::of_raw(table, source)?);
+    let old = std::mem::replace(&mut state.settings, settings.clone());
+    let changed = settings.differences(&old);
+    if drop_batch.is_none() && (changed.is_empty() || state.last_arrival == 0) {
+        return Ok(());
+    }
+    state.key = table.key.clone().or(state.key);
+    let mut draft = raw.draft()?.keyed_by(&state.stored_key(table, raw.schema()).unwrap_or_default());
+    if let Some(batch) = drop_batch {
+        let holders = holders_of(raw, batch)?;
+        let others = |rows: RecordBatch| {
+            Ok(filter_record_batch(&rows, &neq(column(&rows, ours::BATCH_ID)?, &Int64Array::new_scalar(batch))?)?)
+        };
+        draft.transform(&holders, raw.schema(), raw.schema(), others)?;
+        state.snapshots.forget_batch(batch);
+    }
+    if changed.iter().any(|name| !["from", "format"].contains(name)) {
+        let to_apply = still_to_apply(table, source, &old, &settings, raw)?;
+        let plan = Plan { table: &to_apply, source, masker: Masker::of(table)?, key: state.key.clone(), has_key: true };
+        let rework = Rework {
+            plan,
+            format: Format::of(source)?,
+            reread: changed.contains("position") || changed.contains("time"),
+        };
+        let schema = rework.apply(&RecordBatch::new_empty(raw.schema().clone()))?.schema();
+        state.excluded.extend(
+            source_fields(raw.schema())
+                .map(|field| table.column_id(field.name()))
+                .filter(|id| table.lists(&table.exclude, id)),
+        );
+        state.inferred = still_inferred(&state, &to_apply, raw.schema());
+        draft.set_key(&state.stored_key(table, &schema).unwrap_or_default());
+        draft.transform(&draft.files(), raw.schema(), &schema, |rows| rework.apply(&rows))?;
+        draft.set_schema(schema);
+    } else if changed.contains("format") {
+        return Err(cannot(
+            "raw holds positions in the old `format`, which the new one's cannot be compared with",
+            raw,
+        )
+        .hint("to change feeds, also add the time of the change to `epochs`"));
+    }
+    (state.edition, state.origin) = (raw.next_version(), state.origin.filter(|_| !changed.contains("from")));
+    state.must_scrub |= changed.contains("mask") || changed.contains("exclude");
+    state.save(&mut draft)?;
+    *raw = draft.commit("UPDATE")?;
+    Ok(())
+}
+
+fn holders_of(raw: &Table, batch: i64) -> Result<Vec<Arc<crate::lake::DataFile>>> {
+    let files = raw.files_where(|file| {
+        file.stats().may_have_integer_from(ours::BATCH_ID, batch)
+            && file.stats().may_have_integer_up_to(ours::BATCH_ID, batch)
+    });
+    let ids = Fragment::read_all(&raw.fragments(&files)?, &Arc::new(Schema::new(vec![ours::field(ours::BATCH_ID)])))?;
+    let has_batch = |rows: &RecordBatch| {
+        let ids = rows.column(0).as_primitive::<Int64Type>();
+        min(ids) <= Some(batch) && max(ids) >= Some(batch) && ids.values().contains(&batch)
+    };
+    match ids.iter().any(has_batch) {
+        true => Ok(files),
+        false => Err(Error::input(format!("raw has no batch {batch}"))
+            .hint("find it with `SELECT DISTINCT _batch_id, _input FROM raw.<table>`")),
+    }
+}
+
+fn cannot(reason: &str, raw: &Table) -> Error {
+    Error::stopped(reason).hint(format!(
+        "undo the change; or, if all the input is still there, delete {} and run `silt ingest` and `silt rebuild`",
+        raw.locate()
+    ))
+}
+
+/// The table's config without the masks and types that the stored values already went through.
+fn still_to_apply(
+    table: &TableConfig,
+    source: &SourceConfig,
+    old: &Settings,
+    new: &Settings,
+    raw: &Table,
+) -> Result<TableConfig> {
+    let by_column = |settings: &Settings, name: &str| -> BTreeMap<String, Value> {
+        settings
+            .get(name)
+            .as_object()
+            .into_iter()
+            .flatten()
+            .map(|(column, value)| (table.column_id(column), value.clone()))
+            .collect()
+    };
+    let (old_masks, new_masks) = (by_column(old, "mask"), by_column(new, "mask"));
+    for (column, mask) in old_masks.iter().filter(|(column, _)| !table.lists(&table.exclude, column)) {
+        let same_key = mask == "redact" || old.get("SILT_MASK_KEY") == new.get("SILT_MASK_KEY");
+        if !new_masks.get(column).is_some_and(|new| new == "redact" || (new == mask && same_key)) {
+            return Err(cannot(
+                &format!("`{column}` was masked before it was stored, so its mask or key cannot be undone"),
+                raw,
+            ));
+        }
+    }
+    let (old_types, new_types) = (by_column(old, "types"), by_column(new, "types"));
+    let connect = Format::of(source)?.connect_decimals;
+    let reading = |name: &Value| {
+        name.as_str()
+            .and_then(|name| name.split_once(" in ").or(name.split_once(',').filter(|_| connect)))
+            .map(|(_, rest)| rest.to_owned())
+    };
+    for (column, old_type) in &old_types {
+        if reading(old_type).zip(new_types.get(column).and_then(reading)).is_some_and(|(old, new)| old != new) {
+            return Err(cannot(
+                &format!("`{column}` was read with another unit or scale, and raw holds the result"),
+                raw,
+            ));
+        }
+    }
+    let mut to_apply = table.clone();
+    let is_masked = |name: &str| old_masks.contains_key(&table.column_id(name));
+    to_apply.mask.retain(|name, _| old_masks.get(&table.column_id(name)) != new_masks.get(&table.column_id(name)));
+    to_apply.types.retain(|name, _| !is_masked(name));
+    let named = table.mask.keys().chain(table.types.keys()).chain(table.key.iter().flatten());
+    let stored = || source_fields(raw.schema()).map(|field| field.name());
+    match named.into_iter().find(|name| !table.lists(stored(), name) && !table.lists(&table.exclude, name)) {
+        Some(name) => Err(Error::stopped(format!("the feed has never had a column `{name}`"))
+            .hint(crate::error::suggest(name, stored().map(String::as_str)))),
+        None => Ok(to_apply),
+    }
+}
+
+/// The evidence for the columns whose values stay as they were.
+fn still_inferred(
+    state: &RawState,
+    table: &TableConfig,
+    raw: &Schema,
+) -> BTreeMap<String, crate::format::typing::Evidence> {
+    let untouched = |name: &String| {
+        let twins = source_fields(raw).filter(|field| table.column_id(field.name()) == table.column_id(name)).count();
+        twins == 1 && !table.lists(table.mask.keys().chain(table.types.keys()).chain(&table.exclude), name)
+    };
+    state
+        .inferred
+        .iter()
+        .filter(|(name, _)| untouched(name))
+        .map(|(name, evidence)| (table.stored_name(name), *evidence))
+        .collect()
+}
+
+fn column<'a>(rows: &'a RecordBatch, name: &str) -> Result<&'a ArrayRef> {
+    Ok(rows.column(rows.schema_ref().index_of(name)?))
+}
+
+/// Passes stored events through the steps of ingest that have changed.
+struct Rework<'a> {
+    plan: Plan<'a>,
+    format: &'a Format,
+    reread: bool,
+}
+
+impl Rework<'_> {
+    fn apply(&self, rows: &RecordBatch) -> Result<RecordBatch> {
+        let text = |name| column(rows, name).map(|array| array.as_string::<i32>());
+        let sources: Vec<usize> =
+            (0..rows.num_columns()).filter(|&index| !ours::is_ours(rows.schema_ref().field(index).name())).collect();
+        let ops = text(ours::OP)?.iter().map(|letter| letter.and_then(Op::parse).unwrap_or(Op::Update)).collect();
+        let mut changes = Changes::new(Frame::of_batch(&rows.project(&sources)?, 1)?, ops);
+        let mut faults = Faults::new();
+        let (positions, times) = self.order(rows, &changes, &mut faults)?;
+        changes.frame.columns = self.plan.shape(changes.frame.columns, self.format, &mut faults)?.0;
+        self.plan.find_null_keys(&changes, self.plan.key.as_deref().unwrap_or_default(), &mut faults)?;
+        if let Some((row, fault)) = faults.into_iter().next() {
+            let line = column(rows, ours::LINE)?.as_primitive::<Int64Type>().value(row);
+            return Err(fault
+                .at(format!("the stored event from {}:{line}", text(ours::INPUT)?.value(row)))
+                .hint("undo the change to the config"));
+        }
+        let epochs = &self.plan.source.epochs;
+        let floors = text(ours::CLEARS_BELOW)?.iter().enumerate().map(|(row, floor)| match floor? {
+            floor if position::is_snapshot(floor) => Some(position::in_epoch(floor, epochs, times[row])),
+            _ => Some(positions.value(row).to_owned()),
+        });
+        let stored_name = |name: &str| {
+            let id = self.plan.table.column_id(name);
+            changes
+                .frame
+                .columns
+                .iter()
+                .find(|column| folded(&column.name) == id)
+                .map_or(name, |column| &column.name)
+                .to_owned()
+        };
+        let unsent = text(ours::UNSENT)?.iter().map(|names| Some(unsent::renamed(names?, stored_name)));
+        let replaced: [(&str, ArrayRef); 4] = [
+            (ours::CLEARS_BELOW, Arc::new(floors.collect::<StringArray>())),
+            (ours::UNSENT, Arc::new(unsent.collect::<StringArray>())),
+            (ours::POSITION, Arc::new(positions)),
+            (ours::CHANGED_AT, Arc::new(TimestampMicrosecondArray::from(times).with_timezone("UTC"))),
+        ];
+        let mut columns = Vec::new();
+        for shaped in &changes.frame.columns {
+            if let Values::Typed(array) = &shaped.values {
+                columns.push((Field::new(&shaped.name, array.data_type().clone(), true), array.clone()));
+            }
+        }
+        for name in ours::OF_RAW {
+            let array = replaced
+                .iter()
+                .find(|(own, _)| *own == name)
+                .map_or_else(|| column(rows, name), |(_, array)| Ok(array))?;
+            columns.push((ours::field(name), array.clone()));
+        }
+        let (fields, arrays): (Vec<_>, Vec<_>) = columns.into_iter().unzip();
+        Ok(RecordBatch::try_new(Arc::new(Schema::new(fields)), arrays)?)
+    }
+
+    /// Each event's position and time under the source's present settings.
+    fn order(&self, rows: &RecordBatch, changes: &Changes, faults: &mut Faults) -> Result<(StringArray, Vec<i64>)> {
+        let (source, stored) = (self.plan.source, column(rows, ours::POSITION)?.as_string::<i32>());
+        let mut times = column(rows, ours::CHANGED_AT)?.as_primitive::<TimestampMicrosecondType>().values().to_vec();
+        let mut given: StringArray = stored.iter().map(|stored| Some(position::in_epoch(stored?, &[], 0))).collect();
+        if self.reread {
+            let (read, read_faults) =
+                self.format.reread(changes.frame.clone(), changes.ops.clone(), source).ok_or_else(|| {
+                    Error::stopped(format!(
+                        "raw does not keep the fields that `position` and `time` name in `{}` events",
+                        source.format
+                    ))
+                    .hint("undo the change, or give the table a new name so that it reads its input from the start")
+                })??;
+            let in_export = |row: usize| position::is_in(stored.value(row), Phase::Export);
+            faults.extend(read_faults.into_iter().filter(|(row, _)| !in_export(*row)));
+            given = (0..read.len())
+                .map(|row| {
+                    if in_export(row) {
+                        Some(stored.value(row))
+                    } else {
+                        read.positions.is_valid(row).then(|| read.positions.value(row))
+                    }
+                })
+                .collect();
+            (0..read.len())
+                .filter(|&row| !in_export(row) && read.times.is_valid(row))
+                .for_each(|row| times[row] = read.times.value(row));
+        }
+        let arrivals = column(rows, ours::ARRIVAL)?.as_primitive::<Int64Type>().values().iter().copied();
+        Ok((final_positions(&given, arrivals, &times, &source.epochs), times))
+    }
+}

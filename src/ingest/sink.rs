@@ -1,0 +1,368 @@
+//! One raw table while a run appends to it.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, BooleanArray, Int64Array, RecordBatch, StringArray, StringBuilder, TimestampMicrosecondArray,
+};
+use arrow::datatypes::{Field, Schema, SchemaRef};
+use rayon::prelude::*;
+
+use super::Ingested;
+use super::columns::{Columns, lossy, unsent_names};
+use super::erased::Erased;
+use super::mask::Masker;
+use super::prepare::{Plan, Prepared};
+use super::state::{ARRIVALS, RawState, Settings, source_fields};
+use crate::change::columns::{self as ours, field};
+use crate::change::position::{self, Phase, Position, Step};
+use crate::change::{Op, types};
+use crate::config::{Deletes, NullKeeps, SchemaChanges, SourceConfig, TableConfig};
+use crate::error::suggest;
+use crate::format::{Changes, Mark};
+use crate::lake::{Draft, Table, Writer};
+use crate::source::{Input, Reader};
+use crate::{Error, Result};
+
+/// Fewer rows than this wait for more, unless memory is short.
+const WRITE_FROM_ROWS: usize = 16_384;
+
+pub struct Sink<'a> {
+    pub table: &'a TableConfig,
+    source: &'a SourceConfig,
+    masker: Masker,
+    base: Table,
+    draft: Draft,
+    state: RawState,
+    columns: Columns,
+    pending: Vec<Piece>,
+    writer: Option<Writer>,
+    now_micros: i64,
+    events: u64,
+    columns_seen: BTreeSet<String>,
+    bookmark_moved: bool,
+}
+
+/// Changes that have their place in the order of ingest.
+struct Piece {
+    changes: Changes,
+    input: Arc<Input>,
+    first_arrival: i64,
+    /// By row, for the few events that complete a snapshot.
+    clears_below: Vec<(usize, String)>,
+}
+
+impl<'a> Sink<'a> {
+    pub fn open(table: &'a TableConfig, source: &'a SourceConfig, raw: Table) -> Result<Self> {
+        let (mut state, settings) = (RawState::of(&raw)?, Settings::of_raw(table, source)?);
+        if state.last_arrival > 0 {
+            settings.check_against(&state.settings, &table.name)?;
+        }
+        if state.last_arrival < raw.counter(ARRIVALS) {
+            // Someone has restored this table, so the tables made from it hold events that it lacks.
+            (state.edition, state.last_arrival) = (raw.next_version(), raw.counter(ARRIVALS));
+        }
+        (state.settings, state.key) = (settings, table.key.clone().or(state.key));
+        Ok(Self {
+            table,
+            source,
+            masker: Masker::of(table)?,
+            draft: raw.draft()?,
+            state,
+            columns: Columns::of(raw.schema()),
+            pending: Vec::new(),
+            writer: None,
+            now_micros: raw.lake().now_micros(),
+            events: 0,
+            columns_seen: BTreeSet::new(),
+            bookmark_moved: false,
+            base: raw,
+        })
+    }
+
+    /// The table as it was when the run began.
+    pub fn raw(&self) -> &Table {
+        &self.base
+    }
+
+    pub(super) fn plan(&self) -> Plan<'a> {
+        let has_key = self.state.key.iter().flatten().any(|name| self.columns.has(&self.table.column_id(name)));
+        Plan {
+            table: self.table,
+            source: self.source,
+            masker: self.masker.clone(),
+            key: self.state.key.clone(),
+            has_key,
+        }
+    }
+
+    /// No other run can commit as this version, so no two batches share a number.
+    fn batch_id(&self) -> i64 {
+        self.base.next_version() as i64 + 1
+    }
+
+    pub(super) fn take_in(&mut self, mut prepared: Prepared, input: &Arc<Input>, is_export: bool) -> Result<()> {
+        let Some(first_line) = prepared.changes.frame.lines.first().copied() else { return Ok(()) };
+        let admitted = self
+            .identify(&prepared.changes)
+            .and_then(|()| self.columns.admit(&mut prepared, &mut self.state.inferred, self.source.zone()));
+        admitted.map_err(|error| error.at(format!("{}:{first_line}", input.name)))?;
+        let Prepared { mut changes, excluded, .. } = prepared;
+        if is_export {
+            let position = Position::default().begin(Phase::Export).finish(Step::Snapshot).to_owned();
+            changes.positions = StringArray::new_repeated(position, changes.len());
+            (changes.ops, changes.times) = (vec![Op::Read; changes.len()], Int64Array::from_value(0, changes.len()));
+        }
+        self.state.excluded.extend(excluded);
+        self.columns_seen.extend(changes.frame.columns.iter().map(|column| column.name.clone()));
+        self.state.has_ingest_times |= changes.times.null_count() > 0;
+        self.state.has_whole_rows |= changes
+            .ops
+            .iter()
+            .zip(&changes.sparse)
+            .any(|(op, sparse)| !sparse && !matches!(op, Op::Delete | Op::Truncate));
+        let clears_below = if is_export { Vec::new() } else { self.place_among_snapshots(&mut changes) };
+        let first_arrival = self.state.last_arrival + 1;
+        self.state.last_arrival += changes.len() as i64;
+        self.events += changes.len() as u64;
+        self.pending.push(Piece { changes, input: input.clone(), first_arrival, clears_below });
+        Ok(())
+    }
+
+    /// Checks that these events are of the same source table, with the same key, as those before.
+    fn identify(&mut self, changes: &Changes) -> Result<()> {
+        if let Some(origin) = &changes.origin {
+            let known = self.state.origin.get_or_insert_with(|| origin.to_string());
+            let within = |long: &str, short: &str| {
+                format!(".{}", long.to_lowercase()).ends_with(&format!(".{}", short.to_lowercase()))
+            };
+            if !within(known, origin) && !within(origin, known) {
+                return Err(Error::stopped(format!("both `{known}` and `{origin}` match this table"))
+                    .hint(format!("choose one with `from = \"{known}\"`")));
+            }
+        }
+        match (&self.state.key, &changes.key) {
+            (None, Some(named)) => self.table.check_key(named).map(|()| self.state.key = Some(named.to_vec())),
+            (Some(known), Some(named))
+                if self.table.key.is_none()
+                    && (known.len() != named.len() || !named.iter().all(|name| self.table.lists(known, name))) =>
+            {
+                Err(Error::stopped(format!("the feed's key was {known:?} and is now {named:?}"))
+                    .hint("set `key`, then run `silt rebuild`"))
+            }
+            (None, None) if changes.ops.iter().any(|op| *op != Op::Truncate) => {
+                Err(Error::config("`key` is not set, and the feed does not name one").hint(format!(
+                    "add `key = [\"...\"]` to [tables.{}], or `key = []` to keep only the raw table",
+                    self.table.name
+                )))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn place_among_snapshots(&mut self, changes: &mut Changes) -> Vec<(usize, String)> {
+        let batch = self.batch_id();
+        let snapshots = &mut self.state.snapshots;
+        if changes.marks.iter().all(|mark| *mark == Mark::None)
+            && snapshots.passes_changes(arrow::compute::min(&changes.times))
+        {
+            return Vec::new();
+        }
+        let (mut positions, mut clears_below) = (StringBuilder::new(), Vec::new());
+        for (row, (given, time)) in changes.positions.iter().zip(&changes.times).enumerate() {
+            let placing = given
+                .map(|given| snapshots.place(changes.marks[row], given, time.unwrap_or(self.now_micros), batch))
+                .unwrap_or_default();
+            positions.append_option(placing.position.as_deref().or(given));
+            clears_below.extend(placing.clears_below.map(|floor| (row, floor)));
+        }
+        changes.positions = positions.finish();
+        clears_below
+    }
+
+    pub(super) fn bookmark(&mut self, reader: &mut dyn Reader, place: usize) -> Result<()> {
+        self.bookmark_moved |= reader.bookmark(place, &mut self.draft)?;
+        Ok(())
+    }
+
+    pub(super) fn buffered_bytes(&self) -> usize {
+        let columns = self.pending.iter().flat_map(|piece| &piece.changes.frame.columns);
+        columns.map(|column| column.array().get_array_memory_size()).sum::<usize>()
+            + self.writer.as_ref().map_or(0, Writer::buffered_bytes)
+    }
+
+    /// Writes what has been taken in, if there is enough of it. With `all`, nothing stays in memory.
+    pub(super) fn write(&mut self, all: bool) -> Result<()> {
+        if self.pending.iter().map(|piece| piece.changes.len()).sum::<usize>() < if all { 1 } else { WRITE_FROM_ROWS } {
+            return if all { self.close_writer() } else { Ok(()) };
+        }
+        self.check_hidden_columns()?;
+        let file_schema = self.file_schema();
+        if self.writer.as_ref().is_some_and(|writer| *writer.schema() != file_schema) {
+            self.close_writer()?;
+        }
+        self.evolve()?;
+        let pieces = std::mem::take(&mut self.pending);
+        let (columns, source, batch_id, now_micros) = (&self.columns, self.source, self.batch_id(), self.now_micros);
+        let erased = Erased::of(&self.base, &self.state.stored_key(self.table, &file_schema).unwrap_or_default())?;
+        let to_batch = |piece: Piece| {
+            erased.drop_from(
+                piece.to_batch(columns, source, batch_id, now_micros).map_err(|error| error.at(&piece.input.name))?,
+            )
+        };
+        let batches = pieces.into_par_iter().map(to_batch).collect::<Result<Vec<_>>>()?;
+        let writer = self.writer.get_or_insert_with(|| self.draft.writer(file_schema));
+        batches.iter().try_for_each(|batch| writer.write(batch))?;
+        if all { self.close_writer() } else { Ok(()) }
+    }
+
+    fn close_writer(&mut self) -> Result<()> {
+        self.writer.take().map_or(Ok(()), |mut writer| writer.finish().map(|files| self.draft.add(files)))
+    }
+
+    fn schema(&self) -> SchemaRef {
+        Arc::new(Schema::new(self.columns.fields().cloned().chain(ours::OF_RAW.map(field)).collect::<Vec<Field>>()))
+    }
+
+    /// Files also get the columns that let the current and history tables take them over as they are.
+    fn file_schema(&self) -> SchemaRef {
+        let typed = self.columns.fields().filter(|field| !self.state.is_untyped(field.name())).cloned();
+        let extra = [
+            (ours::VALID_FROM, self.table.history),
+            (ours::IS_CURRENT, self.table.history),
+            (ours::DELETED, self.table.deletes == Deletes::Soft),
+        ];
+        let names =
+            ours::OF_RAW.into_iter().chain(extra.into_iter().filter_map(|(name, wanted)| wanted.then_some(name)));
+        Arc::new(Schema::new(typed.chain(names.map(field)).collect::<Vec<Field>>()))
+    }
+
+    fn evolve(&mut self) -> Result<()> {
+        let (old, new, was) = (self.base.schema(), self.schema(), RawState::of(&self.base)?);
+        if self.table.schema_changes == SchemaChanges::Stop && was.has_whole_rows {
+            let change = source_fields(&new).find_map(|field| match old.field_with_name(field.name()) {
+                Err(_) => Some(format!("column `{}` is new", field.name())),
+                Ok(old) if old == field.as_ref() || was.is_untyped(old.name()) => None,
+                Ok(old) => Some(format!(
+                    "column `{}` was {} and is now {}",
+                    old.name(),
+                    types::name(old.data_type()),
+                    types::name(field.data_type())
+                )),
+            });
+            if let Some(change) = change {
+                return Err(Error::stopped(format!("{change}, and `schema_changes` is \"stop\""))
+                    .hint("to accept it, run once with \"evolve\""));
+            }
+        }
+        self.draft.set_key(&self.state.stored_key(self.table, &new).unwrap_or_default());
+        self.draft.evolve(new).map_err(lossy)
+    }
+
+    /// A misspelt mask would let the real column through, so this comes before anything is written.
+    fn check_hidden_columns(&self) -> Result<()> {
+        let only_keys =
+            self.columns.fields().all(|field| self.table.lists(self.state.key.iter().flatten(), field.name()));
+        if only_keys && !self.state.has_whole_rows {
+            return Ok(());
+        }
+        self.check_named("mask", self.table.mask.keys())?;
+        self.check_named("exclude", &self.table.exclude)
+    }
+
+    fn check_named<'n>(&self, setting: &str, names: impl IntoIterator<Item = &'n String>) -> Result<()> {
+        let is_known = |id: &str| self.columns.has(id) || self.state.excluded.contains(id);
+        match names.into_iter().find(|name| !is_known(&self.table.column_id(name))) {
+            Some(name) => {
+                Err(Error::stopped(format!("the feed has never had a column `{name}`, which `{setting}` names"))
+                    .hint(suggest(name, self.columns.fields().map(|field| field.name().as_str()))))
+            }
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn commit(mut self) -> Result<Ingested> {
+        let table = self.table;
+        if self.state.has_whole_rows {
+            let keeps = if let NullKeeps::Columns(names) = &table.null_keeps { &names[..] } else { &[] };
+            self.check_named("key", table.key.iter().flatten())?;
+            self.check_named("types", table.types.keys())?;
+            self.check_named("track", table.track.iter().flatten())?;
+            self.check_named("untracked", table.untracked.iter().flatten())?;
+            self.check_named("null_keeps", keeps)?;
+        }
+        if self.events == 0 && !self.bookmark_moved {
+            return Ok(Ingested { raw: self.base, events: 0, columns: self.columns_seen });
+        }
+        self.write(true)?;
+        self.draft.set_schema(self.schema());
+        self.draft.set_counter(ARRIVALS, self.state.last_arrival);
+        self.state.save(&mut self.draft)?;
+        Ok(Ingested { raw: self.draft.commit("WRITE")?, events: self.events, columns: self.columns_seen })
+    }
+}
+
+impl Piece {
+    fn to_batch(
+        &self,
+        columns: &Columns,
+        source: &SourceConfig,
+        batch_id: i64,
+        now_micros: i64,
+    ) -> Result<RecordBatch> {
+        let (changes, rows) = (&self.changes, self.changes.len());
+        let times: Vec<i64> = changes.times.iter().map(|time| time.unwrap_or(now_micros)).collect();
+        let positions = final_positions(&changes.positions, self.first_arrival.., &times, &source.epochs);
+        let mut clears_below = StringBuilder::new();
+        for (row, op) in changes.ops.iter().enumerate() {
+            match self.clears_below.iter().find(|(at, _)| *at == row) {
+                Some((_, floor)) => clears_below.append_value(position::in_epoch(floor, &source.epochs, times[row])),
+                None => clears_below.append_option((*op == Op::Truncate).then(|| positions.value(row))),
+            }
+        }
+        let times: ArrayRef = Arc::new(TimestampMicrosecondArray::from(times).with_timezone("UTC"));
+        let own: [(&str, ArrayRef); 13] = [
+            (ours::OP, Arc::new(StringArray::from_iter_values(changes.ops.iter().map(|op| op.letter())))),
+            (ours::POSITION, Arc::new(positions)),
+            (ours::CHANGED_AT, times.clone()),
+            (ours::BATCH_ID, Arc::new(Int64Array::from_value(batch_id, rows))),
+            (
+                ours::ARRIVAL,
+                Arc::new(Int64Array::from_iter_values(self.first_arrival..self.first_arrival + rows as i64)),
+            ),
+            (ours::INPUT, Arc::new(StringArray::new_repeated(&self.input.name, rows))),
+            (ours::LINE, Arc::new(Int64Array::from_iter_values(changes.frame.lines.iter().map(|&line| line as i64)))),
+            (ours::UNSENT, unsent_names(changes)),
+            (ours::LSN, Arc::new(changes.lsns.clone())),
+            (ours::CLEARS_BELOW, Arc::new(clears_below.finish())),
+            (ours::VALID_FROM, times),
+            (ours::IS_CURRENT, Arc::new(BooleanArray::from(arrow::buffer::BooleanBuffer::new_set(rows)))),
+            (ours::DELETED, Arc::new(BooleanArray::from(arrow::buffer::BooleanBuffer::new_unset(rows)))),
+        ];
+        let own = own.map(|(name, array)| (name.to_owned(), array));
+        Ok(RecordBatch::try_from_iter(columns.typed(changes, source.zone())?.into_iter().chain(own))?)
+    }
+}
+
+/// Gives each position its epoch, and an event with none its place in the order of ingest.
+pub(super) fn final_positions(
+    given: &StringArray,
+    arrivals: impl Iterator<Item = i64>,
+    times: &[i64],
+    epochs: &[i64],
+) -> StringArray {
+    if given.null_count() == 0 && epochs.is_empty() {
+        return given.clone();
+    }
+    let (mut positions, mut by_arrival) =
+        (StringBuilder::with_capacity(given.len(), given.len() * 16), Position::default());
+    for ((given, arrival), &time) in given.iter().zip(arrivals).zip(times) {
+        let position = given.unwrap_or_else(|| by_arrival.begin(Phase::Stream).integer(arrival).finish(Step::Change));
+        match epochs.is_empty() {
+            true => positions.append_value(position),
+            false => positions.append_value(position::in_epoch(position, epochs, time)),
+        }
+    }
+    positions.finish()
+}

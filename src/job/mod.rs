@@ -1,0 +1,127 @@
+//! What users ask for: sync, rebuild, verify, upkeep. Each job works through a project's tables, and
+//! one table's failure holds up no other.
+
+pub mod init;
+pub mod operations;
+mod rebuild;
+mod report;
+mod sync;
+mod upkeep;
+mod verify;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use datafusion::prelude::SessionContext;
+
+pub use self::report::{Report, TableReport};
+use crate::config::{Config, TableConfig};
+use crate::format::Format;
+use crate::lake::{Lake, Layer, store};
+use crate::{Error, Result, query};
+
+/// Threads that wait for a bucket use no core, so there are more of them than cores.
+const REMOTE_THREADS_MIN: usize = 16;
+
+/// A `silt.toml` and the warehouse that it names.
+///
+/// Its methods block, and use every core. From async code, call them in `spawn_blocking`.
+#[derive(Clone)]
+pub struct Project {
+    config: Arc<Config>,
+    lake: Lake,
+    /// The tables to act on. Empty means all.
+    selected: Vec<String>,
+    show_progress: bool,
+    threads: Option<Arc<rayon::ThreadPool>>,
+}
+
+impl Project {
+    /// Reads and checks a config. Nothing else is touched until a job runs.
+    pub fn open(config_path: impl AsRef<Path>) -> Result<Self> {
+        let config = Config::load(config_path.as_ref())?;
+        let lake = Lake::new(store::connect(&config.warehouse, &config.folder, &config.storage)?);
+        Self::over(config, lake)
+    }
+
+    pub(crate) fn over(config: Config, lake: Lake) -> Result<Self> {
+        config.sources.values().try_for_each(|source| Format::of(source).map(drop))?;
+        let pool = || {
+            rayon::ThreadPoolBuilder::new()
+                .num_threads(rayon::current_num_threads().max(REMOTE_THREADS_MIN))
+                .build()
+                .map(Arc::new)
+        };
+        let threads = lake.store.is_remote().then(pool).transpose().map_err(Error::storage)?;
+        Ok(Self { config: Arc::new(config), lake, selected: Vec::new(), show_progress: false, threads })
+    }
+
+    /// Confines jobs to these tables. With none, they act on all.
+    pub fn only(mut self, tables: &[impl AsRef<str>]) -> Result<Self> {
+        self.selected =
+            tables.iter().map(|name| Ok(self.config.table(name.as_ref())?.name.clone())).collect::<Result<_>>()?;
+        Ok(self)
+    }
+
+    /// Confines jobs further, to the tables of one source.
+    pub fn only_source(self, source: &str) -> Result<Self> {
+        self.config.source(source)?;
+        let tables: Vec<String> =
+            self.tables().iter().filter(|table| table.source == source).map(|table| table.name.clone()).collect();
+        match tables.is_empty() {
+            true => Err(Error::config(format!("no chosen table reads from `{source}`"))
+                .hint("check `--table` and each table's `source`")),
+            false => self.only(&tables),
+        }
+    }
+
+    /// Draws a progress bar on standard error during long work, if that is a terminal.
+    pub fn with_progress(mut self, show: bool) -> Self {
+        self.show_progress = show;
+        self
+    }
+
+    /// A DataFusion session over the warehouse, with `as_of` and `changes`. It cannot change a table.
+    pub fn session(&self) -> Result<SessionContext> {
+        query::session(self.config.clone(), self.lake.clone())
+    }
+
+    fn tables(&self) -> Vec<&TableConfig> {
+        self.config
+            .tables
+            .values()
+            .filter(|table| self.selected.is_empty() || self.selected.contains(&table.name))
+            .collect()
+    }
+
+    /// Runs a job on this project's threads, and times it.
+    fn report(&self, job: impl FnOnce(&mut Report) + Send) -> Report {
+        let (start, mut report) = (std::time::Instant::now(), Report::default());
+        match &self.threads {
+            Some(threads) => threads.install(|| job(&mut report)),
+            None => job(&mut report),
+        }
+        report.tables.sort_by(|a, b| a.table.cmp(&b.table));
+        Report { seconds: start.elapsed().as_secs_f64(), ..report }
+    }
+
+    /// Runs a job on each table in turn.
+    fn for_each_table(&self, job: impl Fn(&TableConfig, &mut TableReport) -> Result<()> + Send + Sync) -> Report {
+        self.report(|report| {
+            for table in self.tables() {
+                let mut outcome = TableReport::new(&table.name);
+                outcome.error = job(table, &mut outcome).err();
+                report.tables.push(outcome);
+            }
+        })
+    }
+}
+
+/// The tables that are made from a table's raw events.
+fn derived_layers(table: &TableConfig) -> &'static [Layer] {
+    match (table.is_raw_only(), table.history) {
+        (true, _) => &[],
+        (false, false) => &[Layer::Current],
+        (false, true) => &[Layer::Current, Layer::History],
+    }
+}

@@ -1,0 +1,1 @@
+//! Running unattended: schedules, status, metrics and erasure.

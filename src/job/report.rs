@@ -1,0 +1,65 @@
+//! What a job did. As JSON, this is the output of `--json`, so fields are only ever added.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use crate::merge::Counts;
+use crate::query::verify::Difference;
+use crate::{Error, Result};
+
+/// What a job did to each table.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+#[must_use = "a table's failure is in the report"]
+pub struct Report {
+    /// In name order.
+    pub tables: Vec<TableReport>,
+    /// How many events there were for each source table that no table takes.
+    pub unrouted: BTreeMap<String, u64>,
+    /// How many bad records each source had quarantined.
+    pub rejected: BTreeMap<String, u64>,
+    /// Anything else that the user should know, such as a last line that is not whole yet.
+    pub notes: Vec<String>,
+    /// How long the job took.
+    pub seconds: f64,
+}
+
+/// What a job did to one table. A figure is `None` if the job has no such step.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct TableReport {
+    /// Its name in the config.
+    pub table: String,
+    /// Events appended to the raw table.
+    pub read: Option<u64>,
+    /// What happened to the current table.
+    pub merged: Option<Counts>,
+    /// Small or mostly dead files that were replaced.
+    pub files_compacted: Option<usize>,
+    /// Files that were deleted.
+    pub files_vacuumed: Option<usize>,
+    /// What `verify` found, for each layer that it checked.
+    pub differences: BTreeMap<&'static str, Vec<Difference>>,
+    /// Why the table failed.
+    pub error: Option<Error>,
+}
+
+impl TableReport {
+    pub(super) fn new(table: &str) -> Self {
+        Self { table: table.to_owned(), ..Self::default() }
+    }
+
+    /// Keeps the first failure, which later ones usually follow from.
+    pub(super) fn note<T>(&mut self, outcome: Result<T>) -> Option<T> {
+        outcome.map_err(|error| self.error.get_or_insert(error)).ok()
+    }
+}
+
+impl Report {
+    /// The report, or the first table's failure.
+    pub fn into_result(self) -> Result<Self> {
+        let failure = self.tables.iter().find_map(|table| Some(table.error.clone()?.at(&table.table)));
+        failure.map_or(Ok(self), Err)
+    }
+}

@@ -1,0 +1,215 @@
+//! The main job: ingest, merge, and the upkeep that is due.
+
+use std::collections::BTreeMap;
+use std::io::Read;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use rayon::prelude::*;
+
+use super::upkeep::Upkeep;
+use super::{Project, Report, TableReport, derived_layers};
+use crate::config::{SourceConfig, TableConfig};
+use crate::ingest::Ingest;
+use crate::lake::store::Scratch;
+use crate::lake::{self, Lake, Layer, Table};
+use crate::merge::{Counts, Job, Mode};
+use crate::source::Single;
+use crate::{Error, ErrorKind, Result};
+
+/// Tables with less unapplied input than this are merged side by side. Larger ones each use every core.
+const SMALL_EVENTS_MAX: u64 = 20_000;
+
+type ReadInput<'a> = &'a (dyn Fn(&mut Ingest<'_>, usize) -> Result<()> + Sync);
+
+/// A table between the steps of a run.
+struct Ongoing<'a> {
+    table: &'a TableConfig,
+    report: TableReport,
+    raw: Option<Upkeep>,
+}
+
+impl Project {
+    /// Appends new input to the raw tables, applies it, and does any upkeep that is due.
+    pub fn sync(&self) -> Report {
+        self.report(|report| {
+            let ingested = self.ingest_sources(report);
+            report.tables = self.merge_all(ingested, Mode::Incremental, true);
+        })
+    }
+
+    /// Appends new input to the raw tables.
+    pub fn ingest(&self) -> Report {
+        self.report(|report| report.tables = self.ingest_sources(report).into_iter().map(Ongoing::finish).collect())
+    }
+
+    /// Appends a stream to the raw tables of one source. It is new input whatever it holds.
+    pub fn ingest_stream(&self, source: &str, name: &str, mut stream: impl Read) -> Result<Report> {
+        let source = self.config.source(source)?;
+        // An unnamed file, so that values which are to be masked cannot be left behind.
+        let mut copy = tempfile::tempfile()?;
+        std::io::copy(&mut stream, &mut copy).map_err(|error| Error::from(error).at(name))?;
+        let read = |ingest: &mut Ingest<'_>, tables| {
+            ingest.read(&mut Single::spooled(name, &copy, &ingest.reading()?, tables)?)
+        };
+        Ok(self.report(|report| {
+            report.tables = self.ingest_source(source, &read, report).into_iter().map(Ongoing::finish).collect()
+        }))
+    }
+
+    /// Appends Arrow batches to the raw tables of one source, as if they were a Parquet file, and applies them.
+    pub fn sync_batches(&self, source: &str, batches: &[RecordBatch]) -> Result<Report> {
+        let source = self.config.source(source)?;
+        let read =
+            |ingest: &mut Ingest<'_>, tables| ingest.read(&mut Single::batches("batches", batches.to_vec(), tables));
+        Ok(self.report(|report| {
+            let ingested = self.ingest_source(source, &read, report);
+            report.tables = self.merge_all(ingested, Mode::Incremental, true);
+        }))
+    }
+
+    /// Applies the raw events that the current and history tables lack.
+    pub fn merge(&self) -> Report {
+        self.merge_only(Mode::Incremental)
+    }
+
+    /// Counts what [`Self::merge`] would do, and writes nothing to the warehouse.
+    pub fn dry_run(&self) -> Result<Report> {
+        let lake = Lake { store: Arc::new(Scratch::over(self.lake.store.clone())?), ..self.lake.clone() };
+        Ok(Self { lake, ..self.clone() }.merge_only(Mode::DryRun))
+    }
+
+    fn merge_only(&self, mode: Mode) -> Report {
+        let waiting = |table| Ongoing { table, report: TableReport::new(&table.name), raw: None };
+        self.report(|report| {
+            report.tables = self.merge_all(self.tables().into_iter().map(waiting).collect(), mode, false)
+        })
+    }
+
+    fn ingest_sources(&self, report: &mut Report) -> Vec<Ongoing<'_>> {
+        self.config
+            .sources
+            .values()
+            .flat_map(|source| self.ingest_source(source, &|ingest, _| ingest.read_source(), report))
+            .collect()
+    }
+
+    /// A table whose commit loses a race reads its input again, from the winner's bookmark.
+    fn ingest_source(&self, source: &SourceConfig, read: ReadInput<'_>, report: &mut Report) -> Vec<Ongoing<'_>> {
+        let mut waiting: Vec<&TableConfig> =
+            self.tables().into_iter().filter(|table| table.source == source.name).collect();
+        let mut done = BTreeMap::new();
+        let _ = lake::retry(|| {
+            if waiting.is_empty() {
+                return Ok(());
+            }
+            let raws: Vec<_> =
+                waiting.par_iter().map(|&table| (table, self.lake.open(Layer::Raw, &table.name))).collect();
+            let vacuums_due: Vec<bool> =
+                raws.iter().map(|(_, raw)| raw.as_ref().is_ok_and(Table::last_changed_before_today)).collect();
+            let mut ingest = Ingest::new(&self.config, source, raws, self.show_progress);
+            let ended = read(&mut ingest, waiting.len());
+            let (results, summary) = ingest.commit(ended);
+            let mut lost = Ok(());
+            for ((table, result), vacuum_due) in std::mem::take(&mut waiting).into_iter().zip(results).zip(vacuums_due)
+            {
+                if let Some(error) = result
+                    .as_ref()
+                    .err()
+                    .filter(|error| matches!(error.kind(), ErrorKind::Conflict | ErrorKind::Missing))
+                {
+                    waiting.push(table);
+                    lost = Err(error.clone());
+                }
+                let mut outcome = TableReport::new(&table.name);
+                let ingested = outcome.note(result);
+                outcome.read = ingested.as_ref().map(|ingested| ingested.events);
+                done.insert(
+                    &table.name,
+                    Ongoing {
+                        table,
+                        report: outcome,
+                        raw: ingested.map(|ingested| Upkeep::new(ingested.raw, vacuum_due)),
+                    },
+                );
+            }
+            if summary.rejected > 0 {
+                *report.rejected.entry(source.name.clone()).or_default() += summary.rejected;
+            }
+            report.unrouted.extend(summary.unrouted);
+            report
+                .notes
+                .extend(summary.notes.into_iter().filter(|note| !report.notes.contains(note)).collect::<Vec<_>>());
+            lost
+        });
+        done.into_values().collect()
+    }
+
+    fn merge_all(&self, tables: Vec<Ongoing<'_>>, mode: Mode, with_upkeep: bool) -> Vec<TableReport> {
+        let is_small =
+            |ongoing: &Ongoing<'_>| ongoing.report.read.is_some_and(|events| (1..SMALL_EVENTS_MAX).contains(&events));
+        let (small, large): (Vec<_>, Vec<_>) = tables.into_iter().partition(is_small);
+        let merge = |ongoing| self.merge_table(ongoing, mode, with_upkeep);
+        let mut reports: Vec<_> = small.into_par_iter().map(merge).collect();
+        reports.extend(large.into_iter().map(merge));
+        reports
+    }
+
+    /// Events that were ingested earlier are applied even if this run's ingest failed.
+    fn merge_table(&self, ongoing: Ongoing<'_>, mode: Mode, with_upkeep: bool) -> TableReport {
+        let Ongoing { table, mut report, raw } = ongoing;
+        let open = || self.lake.open(Layer::Raw, &table.name).map(|raw| Upkeep::new(raw, false));
+        let Some(raw) = report.note(raw.map_or_else(open, Ok)) else { return report };
+        let mut touched = Vec::new();
+        for (layer, merged) in self.merge_layers(table, &raw.table, mode) {
+            if let Some((counts, target)) = report.note(merged) {
+                report.merged = report.merged.or((layer == Layer::Current).then_some(counts));
+                touched.push(target);
+            }
+        }
+        if mode != Mode::DryRun {
+            touched.push(raw);
+            let key = self.key_columns(table, &touched[touched.len() - 1].table);
+            let kept = touched.into_par_iter().try_for_each(|upkeep| {
+                if with_upkeep { upkeep.run_what_is_due(&key) } else { upkeep.checkpoint_if_due() }
+            });
+            report.note(kept);
+        }
+        report
+    }
+
+    pub(super) fn merge_layers(
+        &self,
+        table: &TableConfig,
+        raw: &Table,
+        mode: Mode,
+    ) -> Vec<(Layer, Result<(Counts, Upkeep)>)> {
+        let merge = |&layer: &Layer| {
+            // A slice is held about twice over, as events and as rows, and two tables may merge at once.
+            let job = Job {
+                table,
+                source: self.config.source_of(table),
+                layer,
+                mode,
+                memory_bytes: self.config.memory_bytes() / 3,
+                show_progress: self.show_progress && layer == Layer::Current,
+            };
+            let merged = lake::retry(|| {
+                let (mut target, mut raw) = (self.lake.open(layer, &table.name)?, raw.clone());
+                // In this order, so that the target never holds events that this view of raw lacks.
+                raw.refresh()?;
+                let vacuum_due = target.last_changed_before_today();
+                Ok((job.run(&raw, &mut target)?, Upkeep::new(target, vacuum_due)))
+            });
+            (layer, merged)
+        };
+        derived_layers(table).par_iter().map(merge).collect()
+    }
+}
+
+impl Ongoing<'_> {
+    fn finish(mut self) -> TableReport {
+        self.report.note(self.raw.map_or(Ok(()), Upkeep::checkpoint_if_due));
+        self.report
+    }
+}

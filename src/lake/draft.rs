@@ -1,0 +1,289 @@
+//! Changes to a table that are staged out of sight and then committed at once.
+
+use std::collections::{BTreeMap, HashSet};
+use std::ops::Deref;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use rayon::prelude::*;
+use roaring::RoaringBitmap;
+use serde::Serialize;
+
+use super::file::store_path;
+use super::log::{self, Action, Add, CommitInfo, Remove, Transaction, protocol};
+use super::vacuum::FENCE;
+use super::writer::new_file_name;
+use super::{DataFile, Fragment, Table, Writer, deletion_vector};
+use crate::{Error, ErrorKind, Result};
+
+/// How much of a file is in memory while it is rewritten.
+const REWRITE_BYTES_MAX: usize = 64 << 20;
+/// The operation of a commit that moves rows between files and changes none.
+pub(super) const OPTIMIZE: &str = "OPTIMIZE";
+
+/// Reads as the table that it will become.
+pub struct Draft {
+    base: Table,
+    next: Table,
+    key: Vec<String>,
+    /// Files made for this draft, to be deleted unless its commit might have landed.
+    staged: Vec<String>,
+}
+
+impl Deref for Draft {
+    type Target = Table;
+
+    fn deref(&self) -> &Table {
+        &self.next
+    }
+}
+
+impl Draft {
+    pub(super) fn new(base: &Table) -> Self {
+        let mut next = base.clone();
+        if !base.exists() {
+            next.metadata.id = uuid::Uuid::new_v4().to_string();
+            next.metadata.created_time = Some(base.lake.now_ms());
+            next.metadata
+                .configuration
+                .insert(protocol::FORMAT_PROPERTY.to_owned(), protocol::FORMAT_VERSION.to_string());
+        }
+        Self { base: base.clone(), next, key: Vec::new(), staged: Vec::new() }
+    }
+
+    /// Names the columns that new files always have statistics for.
+    pub fn keyed_by(mut self, key: &[String]) -> Self {
+        self.set_key(key);
+        self
+    }
+
+    pub fn set_key(&mut self, key: &[String]) {
+        self.key = key.to_vec();
+    }
+
+    pub fn writer(&self, schema: SchemaRef) -> Writer {
+        Writer::new(self, schema, &self.key)
+    }
+
+    pub fn set_property(&mut self, name: &str, value: &impl Serialize) -> Result<()> {
+        self.next.metadata.configuration.insert(name.to_owned(), serde_json::to_string(value)?);
+        Ok(())
+    }
+
+    pub fn set_counter(&mut self, name: &str, value: i64) {
+        self.next.counters.insert(name.to_owned(), value);
+    }
+
+    /// Without deletion vectors, a commit rewrites the files that have masked rows.
+    pub fn use_deletion_vectors(&mut self, wanted: bool) {
+        match wanted {
+            true => self.next.metadata.configuration.insert(protocol::VECTORS_PROPERTY.to_owned(), "true".to_owned()),
+            false => self.next.metadata.configuration.remove(protocol::VECTORS_PROPERTY),
+        };
+    }
+
+    /// Changes the schema and leaves the files alone.
+    pub fn set_schema(&mut self, schema: SchemaRef) {
+        self.next.schema = schema;
+    }
+
+    /// Changes the schema, and rewrites the files that hold a column in a narrower type.
+    pub fn evolve(&mut self, schema: SchemaRef) -> Result<()> {
+        let differs = |held: &SchemaRef| {
+            schema
+                .fields()
+                .iter()
+                .any(|field| held.field_with_name(field.name()).is_ok_and(|held| held.data_type() != field.data_type()))
+        };
+        let suspects = if differs(self.schema()) { self.files() } else { Vec::new() };
+        self.set_schema(schema.clone());
+        for file in suspects {
+            if differs(file.parquet(self)?.schema()) {
+                self.rewrite(&[file])?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn add(&mut self, files: Vec<DataFile>) {
+        for file in files {
+            self.staged.push(self.path_of(file.name()));
+            self.next.files.insert(file.name().to_owned(), Arc::new(file));
+        }
+    }
+
+    /// Takes another table's file as it is, with some rows masked. On a local disk the two share their blocks.
+    pub fn adopt(&mut self, owner: &Table, file: &DataFile, dead: RoaringBitmap) -> Result<()> {
+        let path = new_file_name();
+        let stats = file.stats().clone().under(self.schema(), file.parquet(owner)?.schema()).print();
+        self.store().duplicate(&store_path(owner, file.name()), &self.path_of(&path))?;
+        let adopted = DataFile::new(Add {
+            path,
+            size: file.bytes(),
+            modification_time: self.lake.now_ms(),
+            stats,
+            ..Add::default()
+        });
+        self.add(vec![if dead.is_empty() { adopted } else { adopted.masked(dead) }]);
+        Ok(())
+    }
+
+    pub fn remove(&mut self, files: &[Arc<DataFile>]) {
+        for file in files {
+            self.next.files.swap_remove(file.name());
+        }
+    }
+
+    /// Marks rows as dead. Each file's rows are sorted.
+    pub fn mask(&mut self, rows: &[(Arc<DataFile>, Vec<u32>)]) -> Result<()> {
+        let masked = rows.par_iter().filter(|(_, rows)| !rows.is_empty()).map(|(file, rows)| {
+            let file = self.files.get(file.name()).unwrap_or(file);
+            let newly = RoaringBitmap::from_sorted_iter(rows.iter().copied()).map_err(Error::storage)?;
+            Ok((self.rows_in(file)?, file.masked(newly | file.dead(self)?)))
+        });
+        for (rows, file) in masked.collect::<Result<Vec<_>>>()? {
+            match file.dead_rows() == rows {
+                true => self.next.files.swap_remove(file.name()),
+                false => self.next.files.insert(file.name().to_owned(), Arc::new(file)),
+            };
+        }
+        Ok(())
+    }
+
+    /// Replaces files with new ones that hold their live rows under the draft's schema.
+    pub fn rewrite(&mut self, files: &[Arc<DataFile>]) -> Result<()> {
+        // A column that no file holds may not have its type yet, and leaving it out keeps that free.
+        let held = files.par_iter().map(|file| Ok(file.parquet(self)?.schema().clone())).collect::<Result<Vec<_>>>()?;
+        let kept = self.schema().fields().iter().enumerate().filter(|(_, field)| {
+            crate::change::columns::is_ours(field.name())
+                || held.iter().any(|schema| schema.fields().find(field.name()).is_some())
+        });
+        let schema = Arc::new(self.schema().project(&kept.map(|(index, _)| index).collect::<Vec<_>>())?);
+        self.transform(files, &schema, &schema, Ok)
+    }
+
+    /// Replaces files with what `change` makes of their live rows, which it is given as `read`.
+    pub fn transform(
+        &mut self,
+        files: &[Arc<DataFile>],
+        read: &SchemaRef,
+        written: &SchemaRef,
+        change: impl Fn(RecordBatch) -> Result<RecordBatch> + Sync + Send,
+    ) -> Result<()> {
+        let mut writer = self.writer(written.clone());
+        for portion in Fragment::in_portions(&self.fragments(files)?, REWRITE_BYTES_MAX) {
+            let batches =
+                Fragment::read_all(portion, read)?.into_par_iter().map(&change).collect::<Result<Vec<_>>>()?;
+            batches.iter().try_for_each(|batch| writer.write(batch))?;
+        }
+        self.remove(files);
+        self.add(writer.finish()?);
+        Ok(())
+    }
+
+    /// Commits, and returns the new version. It fails with a conflict if another commit came first,
+    /// unless that one cannot have changed what this one should do.
+    pub fn commit(mut self, operation: &'static str) -> Result<Table> {
+        self.save_masks()?;
+        let actions = self.actions(operation)?;
+        let content = bytes::Bytes::from(log::print(&actions)?);
+        let named: HashSet<String> =
+            actions.iter().filter_map(|action| Some(self.path_of(&action.add.as_ref()?.path))).collect();
+        let mut table = self.base.clone();
+        loop {
+            // From here an error may hide a commit that landed, whose files must stay.
+            let staged = std::mem::take(&mut self.staged);
+            let path = log::commit_path(&table.root, table.next_version);
+            let put = self.store().put_new(&path, content.clone());
+            if matches!(put, Ok(true)) || self.store().read_if_there(&path)?.is_some_and(|found| found == content) {
+                self.staged = staged.into_iter().filter(|path| !named.contains(path)).collect();
+                table.advance(actions, content.len());
+                table.schema = self.next.schema.clone();
+                return Ok(table);
+            }
+            put?;
+            self.staged = staged;
+            let (seen, changed_rows) = (table.next_version, table.refresh()?);
+            if table.next_version == seen || !self.still_holds(&table, changed_rows, &actions) {
+                return Err(Error::new(
+                    ErrorKind::Conflict,
+                    format!("{}: other runs kept committing first", table.locate()),
+                )
+                .hint("run again"));
+            }
+        }
+    }
+
+    /// Whether these actions mean on `latest` what they meant on the version that they were planned for.
+    fn still_holds(&self, latest: &Table, changed_rows: bool, actions: &[Action]) -> bool {
+        let (base, sets_state) =
+            (&self.base, actions.iter().any(|action| action.meta_data.is_some() || action.txn.is_some()));
+        let untouched = |remove: &Remove| {
+            latest.files.get(&remove.path).is_some_and(|file| file.add.deletion_vector == remove.deletion_vector)
+        };
+        base.exists()
+            && latest.counter(FENCE) == base.counter(FENCE)
+            && (latest.protocol == base.protocol && latest.schema == base.schema)
+            && (!sets_state || (!changed_rows && latest.metadata == base.metadata))
+            && actions.iter().filter_map(|action| action.remove.as_ref()).all(untouched)
+    }
+
+    fn save_masks(&mut self) -> Result<()> {
+        let masked = self.files_where(|file| file.unsaved);
+        if !self.uses_deletion_vectors() {
+            return if masked.is_empty() { Ok(()) } else { self.rewrite(&masked) };
+        }
+        let dead = masked.iter().map(|file| file.dead(self)).collect::<Result<Vec<_>>>()?;
+        for (file, vector) in masked.iter().zip(deletion_vector::write(self, &dead)?) {
+            let stats = file.stats().loosened(self.rows_in(file)?).print();
+            let add = Add { deletion_vector: Some(vector), stats, ..file.add.clone() };
+            self.next.files.insert(add.path.clone(), Arc::new(DataFile::new(add)));
+        }
+        Ok(())
+    }
+
+    fn actions(&mut self, operation: &'static str) -> Result<Vec<Action>> {
+        let (now_ms, data_change) = (self.lake.now_ms(), operation != OPTIMIZE);
+        let mut actions = vec![Action::from(CommitInfo {
+            timestamp: Some(now_ms),
+            operation,
+            operation_parameters: BTreeMap::new(),
+            engine_info: concat!("siltline/", env!("CARGO_PKG_VERSION")),
+            txn_id: uuid::Uuid::new_v4().to_string(),
+        })];
+        let needed = protocol::needed(self.schema(), self.uses_deletion_vectors());
+        if !self.base.exists() || needed != protocol::needed(self.base.schema(), self.base.uses_deletion_vectors()) {
+            actions.push(needed.into());
+        }
+        if !self.base.exists() || self.schema != self.base.schema {
+            self.next.metadata.schema_string = protocol::print_schema(self.schema())?;
+        }
+        if self.metadata != self.base.metadata {
+            actions.push(self.metadata.clone().into());
+        }
+        let counted = self.counters.iter().filter(|(name, value)| self.base.counters.get(*name) != Some(value));
+        actions.extend(counted.map(|(name, &version)| Transaction { app_id: name.clone(), version }.into()));
+        let only_in = |this: &Table, other: &Table| {
+            this.files_where(|file| {
+                other.files.get(file.name()).is_none_or(|twin| twin.add.deletion_vector != file.add.deletion_vector)
+            })
+        };
+        actions.extend(only_in(&self.base, &self.next).iter().map(|file| {
+            let Add { path, deletion_vector, .. } = file.add.clone();
+            Remove { path, deletion_timestamp: Some(now_ms), data_change, deletion_vector }.into()
+        }));
+        actions
+            .extend(only_in(&self.next, &self.base).iter().map(|file| Add { data_change, ..file.add.clone() }.into()));
+        Ok(actions)
+    }
+}
+
+impl Drop for Draft {
+    fn drop(&mut self) {
+        if !self.staged.is_empty() {
+            // Vacuum removes whatever this cannot.
+            let _ = self.store().delete(&self.staged);
+        }
+    }
+}

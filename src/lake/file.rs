@@ -1,0 +1,73 @@
+//! One data file of a table, with what has been read about it so far.
+
+use std::sync::{Arc, OnceLock};
+
+use roaring::RoaringBitmap;
+
+use super::log::Add;
+use super::stats::Stats;
+use super::{ParquetFile, Table, deletion_vector};
+use crate::Result;
+
+#[derive(Clone)]
+pub struct DataFile {
+    pub(super) add: Add,
+    /// Rows were masked since `add` was written, so it lacks their deletion vector.
+    pub(super) unsaved: bool,
+    stats: Arc<OnceLock<Stats>>,
+    dead: OnceLock<Arc<RoaringBitmap>>,
+    parquet: OnceLock<Arc<ParquetFile>>,
+}
+
+impl DataFile {
+    pub(super) fn new(add: Add) -> Self {
+        Self { add, unsaved: false, stats: Arc::default(), dead: OnceLock::new(), parquet: OnceLock::new() }
+    }
+
+    /// The same file with these rows dead.
+    pub(super) fn masked(&self, dead: RoaringBitmap) -> Self {
+        Self { unsaved: true, dead: OnceLock::from(Arc::new(dead)), ..self.clone() }
+    }
+
+    /// Its name in the log, which no other file of the table has ever had.
+    pub fn name(&self) -> &str {
+        &self.add.path
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.add.size
+    }
+
+    pub fn stats(&self) -> &Stats {
+        self.stats.get_or_init(|| Stats::parse(self.add.stats.as_deref()))
+    }
+
+    pub fn dead_rows(&self) -> u64 {
+        let saved = || self.add.deletion_vector.as_ref().map_or(0, |vector| vector.cardinality);
+        self.dead.get().map_or_else(saved, |dead| dead.len())
+    }
+
+    pub fn dead(&self, table: &Table) -> Result<&RoaringBitmap> {
+        let load = || self.add.deletion_vector.as_ref().map(|vector| deletion_vector::read(table, vector)).transpose();
+        cached(&self.dead, || Ok(Arc::new(load()?.unwrap_or_default()))).map(Arc::as_ref)
+    }
+
+    pub fn parquet(&self, table: &Table) -> Result<&Arc<ParquetFile>> {
+        cached(&self.parquet, || {
+            ParquetFile::open(table.lake.store.clone(), store_path(table, self.name()), self.bytes()).map(Arc::new)
+        })
+    }
+}
+
+/// Where a path from the log, which is a URI, lies in the store.
+pub(super) fn store_path(table: &Table, name: &str) -> String {
+    table.path_of(&percent_encoding::percent_decode_str(name).decode_utf8_lossy())
+}
+
+/// Two threads may both load a value. That is cheaper than making one wait inside Rayon.
+fn cached<T>(cell: &OnceLock<T>, load: impl FnOnce() -> Result<T>) -> Result<&T> {
+    match cell.get() {
+        Some(value) => Ok(value),
+        None => load().map(|value| cell.get_or_init(|| value)),
+    }
+}

@@ -1,0 +1,194 @@
+//! Fragments: some rows of one row group, which is the unit that work is spread over cores in.
+
+use std::sync::Arc;
+
+use arrow::array::{BooleanArray, BooleanBufferBuilder, RecordBatch, RecordBatchOptions};
+use arrow::compute::filter_record_batch;
+use arrow::datatypes::{Schema, SchemaRef};
+use parquet::file::statistics::Statistics;
+use rayon::prelude::*;
+
+use super::parquet_file::conform;
+use super::{DataFile, ParquetFile, Table};
+use crate::Result;
+
+/// From this many rows on, a few fragments are read a column to a thread.
+const SPLIT_FROM_ROWS: usize = 8192;
+
+#[derive(Clone)]
+pub struct Fragment {
+    pub file: Arc<DataFile>,
+    pub parquet: Arc<ParquetFile>,
+    pub group: usize,
+    rows: Rows,
+}
+
+#[derive(Clone)]
+enum Rows {
+    All,
+    /// Most of the group: it is read whole and then filtered.
+    Flagged(BooleanArray),
+    /// Sorted row numbers in the file: the rest is skipped.
+    Listed(Arc<[u32]>),
+}
+
+impl Table {
+    /// The live rows of these files.
+    pub fn fragments(&self, files: &[Arc<DataFile>]) -> Result<Vec<Fragment>> {
+        let of_file = |file: &Arc<DataFile>| {
+            let dead = file.dead(self)?;
+            let without_dead = |mut fragment: Fragment| {
+                let all = fragment.parquet.rows_of(fragment.group);
+                let mut dead = dead.range(all.start as u32..all.end as u32).peekable();
+                if dead.peek().is_some() {
+                    let mut live = BooleanBufferBuilder::new(fragment.len());
+                    live.append_n(fragment.len(), true);
+                    dead.for_each(|row| live.set_bit((u64::from(row) - all.start) as usize, false));
+                    fragment.rows = Rows::Flagged(live.finish().into());
+                }
+                fragment
+            };
+            Ok(self
+                .physical_fragments(file)?
+                .into_iter()
+                .map(without_dead)
+                .filter(|fragment| fragment.len() > 0)
+                .collect())
+        };
+        Ok(files.par_iter().map(of_file).collect::<Result<Vec<Vec<_>>>>()?.concat())
+    }
+
+    /// Every row of a file, dead or alive.
+    pub(super) fn physical_fragments(&self, file: &Arc<DataFile>) -> Result<Vec<Fragment>> {
+        let parquet = file.parquet(self)?;
+        let whole = |group| Fragment { file: file.clone(), parquet: parquet.clone(), group, rows: Rows::All };
+        Ok((0..parquet.groups()).map(whole).collect())
+    }
+
+    /// The given rows of a file, which must be sorted.
+    pub fn fragments_at(&self, file: &Arc<DataFile>, rows: &[u32]) -> Result<Vec<Fragment>> {
+        let narrow = |fragment: Fragment| {
+            let all = fragment.parquet.rows_of(fragment.group);
+            let before = |end: u64| rows.partition_point(|&row| u64::from(row) < end);
+            let inside = &rows[before(all.start)..before(all.end)];
+            (!inside.is_empty()).then(|| fragment.only(inside))
+        };
+        Ok(self.physical_fragments(file)?.into_iter().filter_map(narrow).collect())
+    }
+}
+
+impl Fragment {
+    pub fn len(&self) -> usize {
+        match &self.rows {
+            Rows::All => self.parquet.group(self.group).num_rows() as usize,
+            Rows::Flagged(live) => live.true_count(),
+            Rows::Listed(rows) => rows.len(),
+        }
+    }
+
+    /// The number in its file of each row, in order.
+    pub fn row_numbers(&self) -> Vec<u32> {
+        let all = self.parquet.rows_of(self.group);
+        match &self.rows {
+            Rows::All => (all.start as u32..all.end as u32).collect(),
+            Rows::Flagged(live) => live.values().set_indices().map(|offset| all.start as u32 + offset as u32).collect(),
+            Rows::Listed(rows) => rows.to_vec(),
+        }
+    }
+
+    fn only(&self, rows: &[u32]) -> Self {
+        let whole = rows.len() == self.parquet.group(self.group).num_rows() as usize;
+        Self { rows: if whole { Rows::All } else { Rows::Listed(rows.into()) }, ..self.clone() }
+    }
+
+    /// The rows for which `keep`, which has one flag for each of ours, is true.
+    pub fn filtered(&self, keep: &BooleanArray) -> Self {
+        let rows = self.row_numbers();
+        self.only(
+            &keep.iter().zip(rows).filter(|(keep, _)| *keep == Some(true)).map(|(_, row)| row).collect::<Vec<_>>(),
+        )
+    }
+
+    /// About how much memory these rows take once they are read.
+    pub fn memory(&self) -> u64 {
+        self.parquet.memory_of(self.group) * self.len() as u64
+            / (self.parquet.group(self.group).num_rows() as u64).max(1)
+    }
+
+    /// Figures for the whole row group.
+    pub fn statistics(&self, column: &str) -> Option<&Statistics> {
+        self.parquet
+            .group(self.group)
+            .columns()
+            .iter()
+            .find(|chunk| chunk.column_path().parts() == [column])?
+            .statistics()
+    }
+
+    pub fn is_all_null(&self, column: &str) -> bool {
+        let rows = self.parquet.group(self.group).num_rows() as u64;
+        self.statistics(column).and_then(Statistics::null_count_opt) == Some(rows)
+    }
+
+    pub fn read(&self, schema: &SchemaRef) -> Result<RecordBatch> {
+        match &self.rows {
+            Rows::All => self.parquet.read(self.group, schema, None),
+            Rows::Flagged(live) => Ok(filter_record_batch(&self.parquet.read(self.group, schema, None)?, live)?),
+            Rows::Listed(rows) => self.parquet.read(self.group, schema, Some(rows)),
+        }
+    }
+
+    /// The same rows as [`Self::read`] gives, in batches small enough to stay in cache.
+    pub fn stream(
+        &self,
+        schema: &SchemaRef,
+        batch_rows: usize,
+        mut each: impl FnMut(RecordBatch) -> Result<()>,
+    ) -> Result<()> {
+        if matches!(self.rows, Rows::Listed(_)) || !self.parquet.has_any_of(schema) {
+            return each(self.read(schema)?);
+        }
+        let mut offset = 0;
+        for batch in self.parquet.batches(self.group, schema, None, batch_rows)? {
+            let mut batch = conform(&batch.map_err(|error| self.parquet.unreadable(error))?, schema)?;
+            let start = offset;
+            offset += batch.num_rows();
+            if let Rows::Flagged(live) = &self.rows {
+                batch = filter_record_batch(&batch, &live.slice(start, batch.num_rows()))?;
+            }
+            each(batch)?;
+        }
+        Ok(())
+    }
+
+    /// One batch for each fragment, read on all cores.
+    pub fn read_all(fragments: &[Self], schema: &SchemaRef) -> Result<Vec<RecordBatch>> {
+        let few = fragments.len() < 2 * rayon::current_num_threads();
+        let read = |fragment: &Self| {
+            if !few || fragment.len() < SPLIT_FROM_ROWS {
+                return fragment.read(schema);
+            }
+            let column =
+                |field: &Arc<_>| Ok(fragment.read(&Arc::new(Schema::new([Arc::clone(field)])))?.column(0).clone());
+            let columns = schema.fields().par_iter().map(column).collect::<Result<_>>()?;
+            let options = RecordBatchOptions::new().with_row_count(Some(fragment.len()));
+            Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &options)?)
+        };
+        fragments.par_iter().map(read).collect()
+    }
+
+    /// Runs of fragments that each fit in about `bytes_max` of memory.
+    pub fn in_portions(fragments: &[Self], bytes_max: usize) -> impl Iterator<Item = &[Self]> {
+        let mut rest = fragments;
+        std::iter::from_fn(move || {
+            let mut bytes = 0;
+            let fits = rest.iter().take_while(|fragment| {
+                bytes += fragment.memory();
+                bytes <= bytes_max as u64
+            });
+            let (portion, after) = rest.split_at_checked(fits.count().max(1))?;
+            rest = after;
+            Some(portion)
+        })
+    }
+}

@@ -1,0 +1,216 @@
+//! The key index, which finds the rows of a few keys without reading the key column of a large table.
+//!
+//! A segment lists the key prints of some data files. Data files never change, so a segment is never
+//! wrong: it can only name files that have left the table, or be missing. Files that no segment covers
+//! are scanned, and get a segment once they hold enough rows to be worth it. No commit names a
+//! segment, other readers never see one, and any of them can be deleted at any time.
+
+mod segment;
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use rayon::prelude::*;
+
+use self::segment::{Covered, Segment};
+use super::{DataFile, Fragment, Table};
+use crate::change::key::{self, Key, Print};
+use crate::{ErrorKind, Result};
+
+pub(super) const FOLDER: &str = "_silt/index";
+/// Fewer rows than this are quicker to scan than to index.
+const SCAN_ROWS_MAX: u64 = 1 << 16;
+/// A segment is sorted in memory, at 16 bytes a row.
+const BUILD_ROWS_MAX: u64 = 1 << 22;
+const MERGED_ROWS_MAX: u64 = 1 << 30;
+/// Segments of about one size are merged once there are this many.
+const MERGE_FROM_SEGMENTS: usize = 6;
+
+/// The live rows of one file that have one of the keys.
+pub struct Found {
+    pub file: Arc<DataFile>,
+    /// Sorted.
+    pub rows: Vec<u32>,
+    /// For each row, its key's place among the prints that were looked for.
+    pub keys: Vec<u32>,
+}
+
+impl Found {
+    /// The rows whose key's place is wanted.
+    pub fn only(&self, wanted: impl Fn(usize) -> bool) -> Self {
+        let (rows, keys) = self.rows.iter().zip(&self.keys).filter(|(_, key)| wanted(**key as usize)).unzip();
+        Self { file: self.file.clone(), rows, keys }
+    }
+}
+
+/// A row and the place of its key.
+type Hit = (u32, u32);
+
+pub struct Index<'a> {
+    table: &'a Table,
+    key: &'a Key,
+    may_write: bool,
+}
+
+impl<'a> Index<'a> {
+    pub fn of(table: &'a Table, key: &'a Key) -> Self {
+        Self { table, key, may_write: true }
+    }
+
+    /// An index that uses the segments that exist and makes none.
+    pub fn read_only(table: &'a Table, key: &'a Key) -> Self {
+        Self { table, key, may_write: false }
+    }
+
+    /// Finds keys in some of the table's files. `prints` are sorted and distinct.
+    pub fn locate(&self, prints: &[Print], files: &[Arc<DataFile>]) -> Result<Vec<Found>> {
+        if prints.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (segments, loose) = self.cover(files)?;
+        let places: HashMap<&str, usize> = files.iter().enumerate().map(|(place, file)| (file.name(), place)).collect();
+        let mut hits: Vec<Vec<Hit>> = vec![Vec::new(); files.len()];
+        let (indexed, scanned) = rayon::join(
+            || segments.par_iter().map(|segment| segment.look_up(self.table, prints)).collect::<Result<Vec<_>>>(),
+            || self.scan(prints, &loose),
+        );
+        for (name, found) in indexed?.into_iter().flatten().chain(scanned?) {
+            if let Some(&place) = places.get(name.as_str()) {
+                hits[place].extend(found);
+            }
+        }
+        let live = files.par_iter().zip(hits).filter(|(_, hits)| !hits.is_empty()).map(|(file, mut hits)| {
+            // Two runs can each have indexed one file.
+            hits.sort_unstable();
+            hits.dedup();
+            let dead = file.dead(self.table)?;
+            let (rows, keys) = hits.into_iter().filter(|(row, _)| !dead.contains(*row)).unzip();
+            Ok(Found { file: file.clone(), rows, keys })
+        });
+        Ok(live.collect::<Result<Vec<_>>>()?.into_iter().filter(|found| !found.rows.is_empty()).collect())
+    }
+
+    /// Indexes these files now if they are due, so that the next probe does not have to.
+    pub fn refresh(&self, files: &[Arc<DataFile>]) -> Result<()> {
+        self.cover(files).map(drop)
+    }
+
+    /// The segments that cover any of `files`, and the files that are left to be scanned.
+    fn cover(&self, files: &[Arc<DataFile>]) -> Result<(Vec<Segment>, Vec<Arc<DataFile>>)> {
+        if self.rows_in(files)? < SCAN_ROWS_MAX {
+            return Ok((Vec::new(), files.to_vec()));
+        }
+        let mut segments = self.segments()?;
+        let covered: HashSet<&str> = segments.iter().flat_map(Segment::file_names).collect();
+        let mut loose: Vec<_> = files.iter().filter(|file| !covered.contains(file.name())).cloned().collect();
+        if self.may_write && self.rows_in(&loose)? >= SCAN_ROWS_MAX {
+            while !loose.is_empty() {
+                let mut rows = 0;
+                let fits = loose.iter().take_while(|file| {
+                    rows += file.stats().rows().unwrap_or(BUILD_ROWS_MAX);
+                    rows <= BUILD_ROWS_MAX
+                });
+                let portion: Vec<_> = loose.drain(..fits.count().max(1)).collect();
+                segments.push(self.build(&portion)?);
+            }
+            segments = self.tidy(segments)?;
+        }
+        let wanted: HashSet<&str> = files.iter().map(|file| file.name()).collect();
+        segments.retain(|segment| segment.file_names().any(|name| wanted.contains(name)));
+        Ok((segments, loose))
+    }
+
+    fn rows_in(&self, files: &[Arc<DataFile>]) -> Result<u64> {
+        files.iter().map(|file| self.table.rows_in(file)).sum()
+    }
+
+    fn segments(&self) -> Result<Vec<Segment>> {
+        let listed = self.table.store().list(&self.table.path_of(FOLDER), "")?;
+        let opened = listed.par_iter().filter(|entry| !entry.path.ends_with(".tmp")).map(|entry| {
+            match Segment::open(self.table, entry, self.key.signature()) {
+                Ok(None) if self.may_write => {
+                    self.table.store().delete(std::slice::from_ref(&entry.path)).map(|()| None)
+                }
+                Err(error) if error.kind() == ErrorKind::Missing => Ok(None),
+                other => other,
+            }
+        });
+        Ok(opened.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
+    }
+
+    /// Every row's print, dead rows included, since a RESTORE can bring them back.
+    fn with_prints<T: Send>(
+        &self,
+        files: &[Arc<DataFile>],
+        each: impl Fn(usize, u32, Vec<Print>) -> T + Sync,
+    ) -> Result<Vec<T>> {
+        let of_file = |(place, file)| {
+            let of_group = |fragment: &Fragment| {
+                let prints = self.key.prints(&fragment.read(self.key.schema())?)?;
+                Ok(each(place, fragment.parquet.rows_of(fragment.group).start as u32, prints))
+            };
+            self.table.physical_fragments(file)?.par_iter().map(of_group).collect()
+        };
+        Ok(files.par_iter().enumerate().map(of_file).collect::<Result<Vec<Vec<T>>>>()?.into_iter().flatten().collect())
+    }
+
+    fn scan(&self, prints: &[Print], files: &[Arc<DataFile>]) -> Result<Vec<(String, Vec<Hit>)>> {
+        if files.is_empty() {
+            return Ok(Vec::new());
+        }
+        // Most rows match nothing, and one bit says so sooner than a search does.
+        let bits = (prints.len() * 16).next_power_of_two().max(64);
+        let bit = |print: &Print| {
+            (((print >> 64) as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> (64 - bits.ilog2())) as usize
+        };
+        let mut sieve = vec![0_u64; bits / 64];
+        prints.iter().map(bit).for_each(|bit| sieve[bit / 64] |= 1 << (bit % 64));
+        self.with_prints(files, |place, first_row, stored| {
+            let likely =
+                (first_row..).zip(&stored).filter(|(_, print)| sieve[bit(print) / 64] >> (bit(print) % 64) & 1 == 1);
+            let hits = likely.filter_map(|(row, print)| Some((row, prints.binary_search(print).ok()? as u32)));
+            (files[place].name().to_owned(), hits.collect())
+        })
+    }
+
+    fn build(&self, files: &[Arc<DataFile>]) -> Result<Segment> {
+        let counted = files.iter().map(|file| Ok((file.name().to_owned(), self.table.rows_in(file)? as u32)));
+        let covered = Covered::new(counted.collect::<Result<_>>()?);
+        let numbered = self.with_prints(files, |place, first_row, mut prints| {
+            prints
+                .iter_mut()
+                .zip(covered.start_of(place) + first_row..)
+                .for_each(|(print, row)| *print |= u128::from(row));
+            prints
+        })?;
+        let mut entries = Vec::with_capacity(numbered.iter().map(Vec::len).sum());
+        numbered.into_iter().for_each(|prints| entries.extend(prints));
+        key::sort(&mut entries);
+        Segment::write(self.table, self.key.signature(), covered, std::iter::once(Ok(entries)))
+    }
+
+    /// Drops segments whose files are gone, and merges small ones, so that a probe reads only a few.
+    fn tidy(&self, segments: Vec<Segment>) -> Result<Vec<Segment>> {
+        let is_live = |name: &str| self.table.files.contains_key(name);
+        let (mut kept, mut spent): (Vec<_>, Vec<_>) =
+            segments.into_iter().partition(|segment| segment.file_names().any(is_live));
+        kept.sort_by_key(|segment| std::cmp::Reverse(segment.rows()));
+        let rows_from = |first: usize| kept[first..].iter().map(Segment::rows).sum::<u64>();
+        let outweighed = (0..kept.len())
+            .find(|&first| kept[first].rows() * 3 <= rows_from(first) && rows_from(first) <= MERGED_ROWS_MAX);
+        if let Some(first) = outweighed.filter(|first| kept.len() - first >= MERGE_FROM_SEGMENTS) {
+            let merged = Segment::merge(self.table, self.key.signature(), &kept[first..], is_live)?;
+            spent.extend(kept.splice(first.., [merged]));
+        }
+        if !spent.is_empty() {
+            self.table.store().delete(&spent.into_iter().map(Segment::into_path).collect::<Vec<_>>())?;
+        }
+        Ok(kept)
+    }
+}
+
+/// Deletes a table's index.
+pub(super) fn clear(table: &Table) -> Result<()> {
+    let listed = table.store().list(&table.path_of(FOLDER), "")?;
+    table.store().delete(&listed.into_iter().map(|entry| entry.path).collect::<Vec<_>>())
+}

@@ -1,0 +1,100 @@
+//! All that knows Delta, Parquet and object stores.
+//!
+//! A [`Table`] is one version of a Delta table. A [`Draft`] gathers changes to it and commits them
+//! at once, or not at all.
+
+mod compact;
+mod deletion_vector;
+mod draft;
+mod file;
+mod fragment;
+pub mod index;
+mod log;
+mod parquet_file;
+mod stats;
+pub mod store;
+mod table;
+mod vacuum;
+mod writer;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use self::compact::Urgency;
+pub use self::draft::Draft;
+pub use self::file::DataFile;
+pub use self::fragment::Fragment;
+pub use self::parquet_file::ParquetFile;
+use self::store::Store;
+pub use self::table::{RETENTION_MS, Table};
+pub use self::writer::Writer;
+use crate::{ErrorKind, Result};
+
+/// Each lost race means that another run made progress, so this is only a guard against a fault.
+const ATTEMPTS_MAX: u32 = 64;
+
+/// The time in microseconds since 1970. Tests supply their own.
+pub type Clock = Arc<dyn Fn() -> i64 + Send + Sync>;
+
+/// The folders of a warehouse.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Layer {
+    Raw,
+    Current,
+    History,
+    Rejected,
+}
+
+impl Layer {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Raw => "raw",
+            Self::Current => "current",
+            Self::History => "history",
+            Self::Rejected => "rejected",
+        }
+    }
+}
+
+/// A warehouse: a store that holds tables.
+#[derive(Clone)]
+pub struct Lake {
+    pub store: Arc<dyn Store>,
+    pub clock: Clock,
+}
+
+impl Lake {
+    pub fn new(store: Arc<dyn Store>) -> Self {
+        Self { store, clock: Arc::new(|| chrono::Utc::now().timestamp_micros()) }
+    }
+
+    pub fn now_micros(&self) -> i64 {
+        (self.clock)()
+    }
+
+    pub fn now_ms(&self) -> i64 {
+        self.now_micros() / 1000
+    }
+
+    /// The latest version of a table. One that does not exist yet is empty.
+    pub fn open(&self, layer: Layer, name: &str) -> Result<Table> {
+        retry(|| Table::load(self, format!("{}/{name}", layer.name())))
+    }
+}
+
+/// Runs `attempt` again while other runs get in its way. It must reload what it reads.
+pub fn retry<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    let mut last_missing = None;
+    for round in 1..ATTEMPTS_MAX {
+        match attempt() {
+            Err(error) if error.kind() == ErrorKind::Conflict => {}
+            // A file that is missing twice was not taken by a clean-up: it is lost.
+            Err(error) if error.kind() == ErrorKind::Missing && last_missing.as_deref() != Some(error.message()) => {
+                last_missing = Some(error.message().to_owned());
+            }
+            settled => return settled,
+        }
+        std::thread::sleep(Duration::from_millis(fastrand::u64(0..u64::from(round * round))));
+    }
+    attempt()
+}

@@ -1,0 +1,310 @@
+//! Any `object_store` as a store, with its requests run on a runtime of their own.
+
+use std::io::{self, Read, Write};
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock, mpsc};
+
+use bytes::{Buf, Bytes};
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+use object_store::buffered::BufWriter;
+use object_store::path::Path;
+use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
+use tokio::runtime::Runtime;
+
+use super::{Blob, Entry, Store, Upload};
+use crate::{Error, ErrorKind, Result};
+
+const PART_BYTES: usize = 8 << 20;
+const PARTS_IN_FLIGHT: usize = 4;
+const RANGES_IN_FLIGHT: usize = 32;
+/// Ranges this close are fetched as one, since a request costs more than the bytes between them.
+const GAP_BYTES_MAX: u64 = 128 << 10;
+const PROBE: &str = "_silt/conditional-put";
+
+/// Runs a future to its end. Safe on any thread, those of another runtime included.
+pub fn wait<T: Send + 'static>(future: impl Future<Output = T> + Send + 'static) -> Result<T> {
+    static RUNTIME: LazyLock<io::Result<Runtime>> = LazyLock::new(Runtime::new);
+    let runtime = RUNTIME.as_ref().map_err(|error| Error::storage(format!("cannot start network threads: {error}")))?;
+    let (sender, receiver) = mpsc::sync_channel(1);
+    runtime.spawn(async move { sender.send(future.await).is_ok() });
+    receiver.recv().map_err(|_| Error::storage("a network task ended without an answer"))
+}
+
+pub struct Remote {
+    store: Arc<dyn ObjectStore>,
+    url: String,
+    honours_conditions: AtomicBool,
+}
+
+impl Remote {
+    /// `url` is only for messages: `store` is already rooted at it.
+    pub fn new(store: Arc<dyn ObjectStore>, url: &str) -> Self {
+        Self { store, url: url.trim_end_matches('/').to_owned(), honours_conditions: AtomicBool::new(false) }
+    }
+
+    fn object(&self, path: &str) -> Result<Object> {
+        let place = self.locate(path);
+        let path = Path::parse(path).map_err(|error| Error::input(error).at(&place).hint("rename the object"))?;
+        Ok(Object { store: self.store.clone(), path, place })
+    }
+
+    fn create_only(&self, path: &str, content: Bytes) -> Result<bool> {
+        self.object(path)?.request("write", |store, path| async move {
+            match store.put_opts(&path, content.into(), PutMode::Create.into()).await {
+                Err(object_store::Error::AlreadyExists { .. } | object_store::Error::Precondition { .. }) => Ok(false),
+                other => other.map(|_| true),
+            }
+        })
+    }
+
+    /// Some S3 look-alikes accept the condition and ignore it, which would let one commit replace another.
+    fn check_conditions(&self) -> Result<()> {
+        let probe = || self.create_only(PROBE, Bytes::new());
+        if !self.honours_conditions.load(Ordering::Relaxed) && probe()? && probe()? {
+            return Err(Error::stopped(format!(
+                "{} ignores conditional puts, so overlapping runs could lose a commit",
+                self.url
+            ))
+            .hint("use a store that honours `If-None-Match: *`, or upgrade this one"));
+        }
+        self.honours_conditions.store(true, Ordering::Relaxed);
+        Ok(())
+    }
+}
+
+fn entry(meta: ObjectMeta) -> Entry {
+    let modified_ms = meta.last_modified.timestamp_millis();
+    // Listings and single look-ups differ in whether they quote a tag.
+    let tag = meta.e_tag.map_or_else(|| modified_ms.to_string(), |tag| tag.trim_matches('"').to_owned());
+    Entry { path: meta.location.into(), size: meta.size, modified_ms, tag }
+}
+
+impl Store for Remote {
+    fn locate(&self, path: &str) -> String {
+        format!("{}/{path}", self.url)
+    }
+
+    fn is_remote(&self) -> bool {
+        true
+    }
+
+    fn read(&self, path: &str) -> Result<Bytes> {
+        self.object(path)?.request("read", |store, path| async move { store.get(&path).await?.bytes().await })
+    }
+
+    fn open(&self, path: &str) -> Result<Box<dyn Blob>> {
+        Ok(Box::new(self.object(path)?))
+    }
+
+    fn stream(&self, entry: &Entry) -> Result<Box<dyn Read + Send>> {
+        let (object, size) = (self.object(&entry.path)?, entry.size);
+        let (store, path, tag) = (object.store.clone(), object.path.clone(), entry.tag.clone());
+        let parts = futures::stream::iter((0..size).step_by(PART_BYTES)).map(move |start| {
+            let (store, path, tag) = (store.clone(), path.clone(), tag.clone());
+            // A task of its own keeps a part downloading while the one before it is parsed.
+            let download = tokio::spawn(async move {
+                let range = start..size.min(start + PART_BYTES as u64);
+                let part = store.get_opts(&path, GetOptions::new().with_range(Some(range))).await?;
+                if part.meta.e_tag.as_ref().is_some_and(|now| now.trim_matches('"') != tag) {
+                    return Err(object_store::Error::NotFound {
+                        path: path.into(),
+                        source: "it was replaced while being read".into(),
+                    });
+                }
+                part.bytes().await
+            });
+            async move { download.await? }
+        });
+        Ok(Box::new(Download {
+            object,
+            parts: Some(parts.buffered(PARTS_IN_FLIGHT).fuse().boxed()),
+            part: Bytes::new(),
+        }))
+    }
+
+    fn find(&self, path: &str) -> Result<Option<Entry>> {
+        match self.object(path)?.request("read", |store, path| async move { store.head(&path).await }) {
+            Err(error) if error.kind() == ErrorKind::Missing => Ok(None),
+            other => other.map(|meta| Some(entry(meta))),
+        }
+    }
+
+    fn list(&self, folder: &str, after: &str) -> Result<Vec<Entry>> {
+        let after = (!after.is_empty()).then(|| self.object(after)).transpose()?.map(|object| object.path);
+        self.object(folder)?.request("list", |store, folder| async move {
+            let listing = match &after {
+                Some(after) => store.list_with_offset(Some(&folder), after),
+                None => store.list(Some(&folder)),
+            };
+            listing.map_ok(entry).try_collect().await
+        })
+    }
+
+    fn create(&self, path: &str) -> Result<Box<dyn Upload>> {
+        let object = self.object(path)?;
+        let writer = BufWriter::with_capacity(object.store.clone(), object.path.clone(), PART_BYTES);
+        Ok(Box::new(Multipart {
+            object,
+            writer: Some(writer.with_max_concurrency(PARTS_IN_FLIGHT)),
+            buffer: Vec::new(),
+        }))
+    }
+
+    fn put_new(&self, path: &str, content: Bytes) -> Result<bool> {
+        self.check_conditions()?;
+        self.create_only(path, content)
+    }
+
+    fn duplicate(&self, from: &str, to: &str) -> Result<()> {
+        let to = self.object(to)?.path;
+        self.object(from)?.request("copy", |store, from| async move { store.copy(&from, &to).await })
+    }
+
+    fn delete(&self, paths: &[String]) -> Result<()> {
+        let paths = paths.iter().map(|path| Ok(self.object(path)?.path)).collect::<Result<Vec<_>>>()?;
+        self.object("")?.request("delete from", |store, _| async move {
+            let mut answers = store.delete_stream(futures::stream::iter(paths).map(Ok).boxed());
+            while let Some(answer) = answers.next().await {
+                if !matches!(answer, Err(object_store::Error::NotFound { .. })) {
+                    answer?;
+                }
+            }
+            Ok(())
+        })
+    }
+}
+
+struct Object {
+    store: Arc<dyn ObjectStore>,
+    path: Path,
+    place: String,
+}
+
+impl Object {
+    fn request<T, F>(&self, action: &str, send: impl FnOnce(Arc<dyn ObjectStore>, Path) -> F) -> Result<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = object_store::Result<T>> + Send + 'static,
+    {
+        wait(send(self.store.clone(), self.path.clone()))?.map_err(|error| {
+            let missing = matches!(error, object_store::Error::NotFound { .. });
+            let kind = if missing { ErrorKind::Missing } else { ErrorKind::Storage };
+            Error::new(kind, format!("cannot {action} {}: {}", self.place, without_queries(&error.to_string())))
+                .hint("check the bucket, the endpoint and the credentials, then run again")
+        })
+    }
+}
+
+/// A request's URL is quoted in errors, and its query can hold a signature that grants access.
+fn without_queries(message: &str) -> String {
+    let cut = |word| if str::contains(word, "://") { word.split('?').next().unwrap_or(word) } else { word };
+    message.split(' ').map(cut).collect::<Vec<_>>().join(" ")
+}
+
+impl Blob for Object {
+    fn read(&self, range: Range<u64>) -> Result<Bytes> {
+        self.request("read", |store, path| async move { store.get_range(&path, range).await })
+    }
+
+    fn read_many(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        let mut sorted = ranges.to_vec();
+        sorted.sort_by_key(|range| range.start);
+        let mut spans: Vec<Range<u64>> = Vec::new();
+        for range in sorted {
+            match spans.last_mut() {
+                Some(span) if range.start <= span.end + GAP_BYTES_MAX => span.end = span.end.max(range.end),
+                _ => spans.push(range),
+            }
+        }
+        let wanted = spans.clone();
+        let fetched: Vec<Bytes> = self.request("read", |store, path| async move {
+            futures::stream::iter(wanted)
+                .map(|span| store.get_range(&path, span))
+                .buffered(RANGES_IN_FLIGHT)
+                .try_collect()
+                .await
+        })?;
+        let cut = |range: &Range<u64>| {
+            let index = spans.partition_point(|span| span.start <= range.start) - 1;
+            let (start, end) = ((range.start - spans[index].start) as usize, (range.end - spans[index].start) as usize);
+            let whole = (end <= fetched[index].len()).then(|| fetched[index].slice(start..end));
+            whole.ok_or_else(|| Error::storage(format!("{} is shorter than it was", self.place)))
+        };
+        ranges.iter().map(cut).collect()
+    }
+}
+
+struct Download {
+    object: Object,
+    parts: Option<BoxStream<'static, object_store::Result<Bytes>>>,
+    part: Bytes,
+}
+
+impl Read for Download {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.part.is_empty()
+            && let Some(mut parts) = self.parts.take()
+        {
+            let next = self.object.request("read", |_, _| async move { Ok((parts.try_next().await?, parts)) });
+            let (part, parts) = next.map_err(io::Error::other)?;
+            (self.part, self.parts) = (part.unwrap_or_default(), Some(parts));
+        }
+        (&mut self.part).reader().read(buffer)
+    }
+}
+
+struct Multipart {
+    object: Object,
+    writer: Option<BufWriter>,
+    buffer: Vec<u8>,
+}
+
+impl Multipart {
+    fn send(&mut self, last: bool) -> Result<()> {
+        let mut writer =
+            self.writer.take().ok_or_else(|| Error::storage(format!("{} was abandoned", self.object.place)))?;
+        let bytes = Bytes::from(std::mem::take(&mut self.buffer));
+        self.writer = self.object.request("write", |_, _| async move {
+            writer.put(bytes).await?;
+            if !last {
+                return Ok(Some(writer));
+            }
+            let finished = tokio::io::AsyncWriteExt::shutdown(&mut writer).await;
+            finished
+                .map(|()| None)
+                .map_err(|error| object_store::Error::Generic { store: "upload", source: error.into() })
+        })?;
+        Ok(())
+    }
+}
+
+impl Write for Multipart {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.buffer.extend_from_slice(bytes);
+        if self.buffer.len() >= PART_BYTES {
+            self.send(false).map_err(io::Error::other)?;
+        }
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Upload for Multipart {
+    fn finish(&mut self) -> Result<()> {
+        self.send(true)
+    }
+}
+
+impl Drop for Multipart {
+    fn drop(&mut self) {
+        if let Some(mut writer) = self.writer.take() {
+            // Parts of an upload that is never completed are billed until they are aborted.
+            let _ = wait(async move { writer.abort().await });
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! Deleting what a table no longer needs: old data files, deletion vectors and log entries.
+//!
+//! The `deltalake` crate's vacuum can take a file that was in the table a minute ago, and never takes
+//! deletion vectors. This one keeps exactly what a live file or a recent tombstone names.
+
+use std::collections::HashSet;
+
+use rayon::prelude::*;
+
+use super::file::store_path;
+use super::log::checkpoint::{self, Checkpoint};
+use super::log::{self, DeletionVector};
+use super::stats::Stats;
+use super::store::Entry;
+use super::table::RETENTION_MS;
+use super::{Table, deletion_vector, index};
+use crate::Result;
+
+/// A counter that vacuum raises before it deletes. A writer that sees it move stages its files again.
+pub(super) const FENCE: &str = "silt.vacuum";
+/// Delta's default. It is also what keeps a slow writer from committing into a gap in the log.
+const LOG_RETENTION_MS: i64 = 30 * 86_400_000;
+
+/// Names the files of our own, such as ledger segments, that a version of a table needs.
+pub type OwnFiles = fn(&Table) -> Result<Vec<String>>;
+
+impl Table {
+    /// Whether this table's first commit of the day is still to come, after which a vacuum is due.
+    pub fn last_changed_before_today(&self) -> bool {
+        let day = |ms: i64| ms.div_euclid(86_400_000);
+        self.committed_ms().is_some_and(|committed| day(committed) < day(self.lake.now_ms()))
+    }
+
+    /// Deletes files that have been out of use for `retain_ms`, by default a week. Says how many.
+    pub fn vacuum(&mut self, retain_ms: Option<i64>, own_files: OwnFiles) -> Result<usize> {
+        let now_ms = self.lake.now_ms();
+        // With no retention, a store whose clock is ahead of ours must not keep a file.
+        let cutoff_ms = retain_ms
+            .filter(|&ms| ms == 0)
+            .map_or(now_ms.saturating_sub(retain_ms.unwrap_or(RETENTION_MS)), |_| i64::MAX);
+        let (log, mut unused): (Vec<Entry>, Vec<Entry>) =
+            self.store().list(&self.root, "")?.into_iter().partition(|entry| log::version_of(&entry.path).is_some());
+        let (log_folder, index_folder) = (log::folder(&self.root), self.path_of(index::FOLDER));
+        let is_managed_elsewhere =
+            |path: &str| (path.starts_with(&log_folder) || path.starts_with(&index_folder)) && !path.ends_with(".tmp");
+        unused.retain(|entry| entry.modified_ms < cutoff_ms && !is_managed_elsewhere(&entry.path));
+        self.refresh()?;
+        self.spare_needed(&mut unused, cutoff_ms, own_files)?;
+        if !unused.is_empty() {
+            // Any file in the listing that is committed after this fence belongs to a writer that
+            // planned before it, and that writer's commit fails.
+            let mut fence = self.draft()?;
+            fence.set_counter(FENCE, self.next_version as i64);
+            *self = fence.commit("VACUUM")?;
+            self.spare_needed(&mut unused, cutoff_ms, own_files)?;
+        }
+        let unused: Vec<String> = unused.into_iter().map(|entry| entry.path).collect();
+        self.store().delete(&unused)?;
+        self.store().delete(&expired_log(log, now_ms - LOG_RETENTION_MS))?;
+        Ok(unused.len())
+    }
+
+    fn spare_needed(&self, unused: &mut Vec<Entry>, cutoff_ms: i64, own_files: OwnFiles) -> Result<()> {
+        let mut needed: HashSet<String> = own_files(self)?.iter().map(|name| self.path_of(name)).collect();
+        let mut keep = |path: &str, vector: &Option<DeletionVector>| {
+            needed.insert(store_path(self, path));
+            needed.extend(vector.as_ref().and_then(deletion_vector::file_name).map(|name| self.path_of(&name)));
+        };
+        self.files.values().for_each(|file| keep(file.name(), &file.add.deletion_vector));
+        let recent = checkpoint::to_actions(&self.tombstones(cutoff_ms)?)?;
+        recent
+            .iter()
+            .filter_map(|action| action.remove.as_ref())
+            .for_each(|remove| keep(&remove.path, &remove.deletion_vector));
+        // A checkpoint forgets tombstones after the usual retention, so a longer one reads the commits.
+        if cutoff_ms < self.lake.now_ms() - RETENTION_MS - 60_000 {
+            let commits = self.store().list(&log::folder(&self.root), "")?;
+            for entry in commits.iter().filter(|entry| entry.modified_ms >= cutoff_ms && entry.path.ends_with(".json"))
+            {
+                let actions = log::parse(&self.store().read(&entry.path)?)?;
+                actions
+                    .iter()
+                    .filter_map(|action| action.remove.as_ref())
+                    .for_each(|remove| keep(&remove.path, &remove.deletion_vector));
+            }
+        }
+        unused.retain(|entry| !needed.contains(&entry.path));
+        Ok(())
+    }
+
+    pub fn checkpoint(&mut self) -> Result<()> {
+        match self.checkpoint {
+            Some(checkpoint) if checkpoint.version + 1 == self.next_version => Ok(()),
+            _ => self.write_checkpoint(self.lake.now_ms() - RETENTION_MS),
+        }
+    }
+
+    /// Removes every trace of values that have left the table: old files, the key index, and the
+    /// bounds that old commits and checkpoints record. Time travel to earlier versions ends with it.
+    pub fn scrub(&mut self, own_files: OwnFiles) -> Result<()> {
+        self.vacuum(Some(0), own_files)?;
+        self.write_checkpoint(i64::MAX)?;
+        index::clear(self)?;
+        let latest = self.next_version - 1;
+        let scrub_entry = |entry: &Entry| match log::version_of(&entry.path) {
+            // Commits are emptied and not deleted, since a gap in the log would let a slow writer in.
+            Some((version, "json")) if version <= latest => self.strip_bounds(&entry.path),
+            Some((version, rest)) if version < latest || (version == latest && rest != "checkpoint.parquet") => {
+                self.store().delete(std::slice::from_ref(&entry.path))
+            }
+            _ => Ok(()),
+        };
+        self.store().list(&log::folder(&self.root), "")?.par_iter().try_for_each(scrub_entry)
+    }
+
+    fn strip_bounds(&self, path: &str) -> Result<()> {
+        let Some(old) = self.store().read_if_there(path)? else { return Ok(()) };
+        let mut new = Vec::new();
+        for action in serde_json::Deserializer::from_slice(&old).into_iter::<serde_json::Value>() {
+            let mut action = action?;
+            for pointer in ["/add/stats", "/remove/stats"] {
+                if let Some(stats) = action.pointer_mut(pointer) {
+                    *stats = Stats::parse(stats.as_str()).rows().and_then(|rows| Stats::counting(rows).print()).into();
+                }
+            }
+            serde_json::to_writer(&mut new, &action)?;
+            new.push(b'\n');
+        }
+        if new == old { Ok(()) } else { self.store().put(path, &new) }
+    }
+}
+
+/// The log before the newest checkpoint that is itself older than the cutoff, oldest first.
+fn expired_log(mut log: Vec<Entry>, cutoff_ms: i64) -> Vec<String> {
+    log.sort_by(|a, b| a.path.cmp(&b.path));
+    let old_checkpoints =
+        log.iter().filter(|entry| entry.modified_ms < cutoff_ms).filter_map(|entry| Checkpoint::named(&entry.path));
+    let first_kept = old_checkpoints.map(|checkpoint| checkpoint.version).max().unwrap_or(0);
+    log.into_iter()
+        .map(|entry| entry.path)
+        .filter(|path| log::version_of(path).is_some_and(|(version, _)| version < first_kept))
+        .collect()
+}

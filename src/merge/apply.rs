@@ -1,0 +1,353 @@
+//! Applying one slice: no join and no rewrite, only a probe, a mask and an append.
+
+use std::sync::Arc;
+
+use arrow::array::AsArray;
+use rayon::prelude::*;
+
+use super::Counts;
+use super::cuts::{Cut, Cuts};
+use super::events::{Events, Heads};
+use super::fold::{self, Folded, Log, Prior, Repeats, RowId};
+use super::output::Output;
+use super::recall::{Bounds, Halves, Recall, read_found};
+use super::shape::Shape;
+use super::slices::{EVENT_BYTES, Slice};
+use super::state::Applied;
+use super::triage::{Course, Triage};
+use crate::change::columns::IS_CURRENT;
+use crate::change::key::{self, Key, Print};
+use crate::change::{Op, position, time};
+use crate::lake::index::{Found, Index};
+use crate::lake::{DataFile, Draft, Fragment, Table};
+use crate::{Error, Result};
+
+pub struct Merge<'a> {
+    raw: &'a Table,
+    shape: &'a Shape,
+    key: Key,
+    cuts: Cuts<'a>,
+    /// The cuts that are still to be applied, in log order.
+    waiting_cuts: Vec<Cut>,
+    draft: Draft,
+    applied: Applied,
+    memory_bytes: usize,
+    counts: Counts,
+}
+
+impl<'a> Merge<'a> {
+    pub fn new(
+        raw: &'a Table,
+        shape: &'a Shape,
+        cuts: Cuts<'a>,
+        draft: Draft,
+        applied: Applied,
+        memory_bytes: usize,
+    ) -> Result<Self> {
+        let waiting_cuts = cuts.after(applied.arrival)?;
+        Ok(Self {
+            raw,
+            shape,
+            key: shape.key_of(raw)?,
+            cuts,
+            waiting_cuts,
+            draft,
+            applied,
+            memory_bytes,
+            counts: Counts::default(),
+        })
+    }
+
+    pub fn applied(&self) -> &Applied {
+        &self.applied
+    }
+
+    /// A slice stops where a snapshot ends, so that the next snapshot's rows are not late for it.
+    pub fn next_snapshot_end(&self) -> Option<i64> {
+        let ends = self
+            .waiting_cuts
+            .iter()
+            .filter(|cut| position::is_snapshot(&cut.position) && cut.arrival > self.applied.arrival);
+        ends.map(|cut| cut.arrival).min()
+    }
+
+    pub fn finish(mut self) -> (Draft, Applied, Counts) {
+        self.counts.skipped =
+            self.counts.events.saturating_sub(self.counts.inserted + self.counts.updated + self.counts.deleted);
+        (self.draft, self.applied, self.counts)
+    }
+
+    fn recall(&self, last_arrival: i64) -> Recall<'_> {
+        Recall { raw: self.raw, key: &self.key, last_arrival }
+    }
+
+    pub fn apply(&mut self, slice: Slice) -> Result<()> {
+        self.counts.events += slice.fragments.iter().map(|fragment| fragment.len() as u64).sum::<u64>();
+        let heads = Heads::read(slice.fragments, &Heads::of_raw(Some(self.key.schema())))?;
+        let mut heads = heads.into_iter().map(Heads::keyed).collect::<Result<Vec<_>>>()?;
+        let prints = number_keys(&mut heads, &self.key)?;
+        let open_files = self.shape.open_files(&self.draft);
+        let (mut events, index) = (Events::new(self.shape, prints.len()), Index::of(&self.draft, &self.key));
+        let (stored, new) = rayon::join(|| index.locate(&prints, &open_files), || events.add_raw(heads));
+        let (stored, new) = (stored?, new?);
+
+        let mut applied = self.applied.clone();
+        let new: Vec<RowId> = new.collect();
+        let highest = new.iter().map(|&id| events.event(id).position).max().unwrap_or_default();
+        applied.newest_change = applied.newest_change.max(new.iter().map(|&id| events.event(id).time).max());
+        // A cut is due once it has arrived, and so is every cut below it or below an event of the slice.
+        let due = self
+            .waiting_cuts
+            .iter()
+            .rposition(|cut| cut.arrival <= slice.last_arrival || cut.position.as_str() < highest);
+        let cuts: Vec<Cut> = self.waiting_cuts.drain(..due.map_or(0, |last| last + 1)).collect();
+        applied.highest_position = cuts
+            .iter()
+            .map(|cut| cut.position.as_str())
+            .fold(highest.max(&applied.highest_position), Ord::max)
+            .to_owned();
+        for cut in &cuts {
+            applied.last_cut =
+                Some((cut.position.clone(), applied.last_cut.map_or(cut.time, |(_, time)| time.max(cut.time))));
+        }
+        applied.arrival = slice.last_arrival;
+
+        let cut_ids = events.add_cuts(&cuts);
+        let triage = Triage {
+            shape: self.shape,
+            applied: self.recall(self.applied.arrival),
+            last_cut: self.applied.last_cut.as_ref(),
+            prints: &prints,
+            stored: &stored,
+        };
+        let (courses, order) = triage.run(&mut events, new, cut_ids)?;
+        self.go_forward(events, &order, &prints, &courses, stored, &cuts)?;
+        let of_course = |wanted: fn(Course) -> bool| {
+            prints
+                .iter()
+                .zip(&courses)
+                .filter(|(_, course)| wanted(**course))
+                .map(|(print, _)| *print)
+                .collect::<Vec<_>>()
+        };
+        self.refold(&of_course(|course| course == Course::Refold), slice.last_arrival)?;
+        if !cuts.is_empty() {
+            self.sweep(&open_files, &of_course(Course::folds_now), &cuts)?;
+        }
+        self.applied = applied;
+        Ok(())
+    }
+
+    /// Folds the keys whose stored row, if it is needed at all, stands for their past.
+    fn go_forward(
+        &mut self,
+        mut events: Events<'_>,
+        order: &[RowId],
+        prints: &[Print],
+        courses: &[Course],
+        mut stored: Vec<Found>,
+        cuts: &[Cut],
+    ) -> Result<()> {
+        stored.iter_mut().for_each(|found| *found = found.only(|key| courses[key].folds_now()));
+        let mut needs_row = vec![!self.shape.is_plain(); prints.len()];
+        if self.shape.is_plain() && order.iter().any(|&id| !events.event(id).unsent.is_empty()) {
+            let has_key_changes = order.iter().any(|&id| events.event(id).is_partial_insert());
+            let partial = order
+                .iter()
+                .map(|&id| events.event(id))
+                .filter(|event| !event.unsent.is_empty() || (has_key_changes && event.op == Op::Delete));
+            partial.for_each(|event| needs_row[event.key] = true);
+        }
+        let needed: Vec<Found> = stored
+            .iter()
+            .map(|found| found.only(|key| needs_row[key]))
+            .filter(|found| !found.rows.is_empty())
+            .collect();
+        let rows = self.open_rows(read_found(&self.draft, &needed, &Heads::of_stored(self.shape))?)?;
+        if self.shape.is_history {
+            stored = found_in(&rows);
+        }
+        let priors = self.add_priors(&mut events, rows, prints, cuts)?;
+        let folded = self.fold(&mut events, order, &priors)?;
+        let first_new = self.applied.arrival + 1;
+        self.write(&mut events, &folded, &priors, &stored, |stamp| {
+            stamp.op == Op::Truncate || stamp.arrival >= first_new
+        })
+    }
+
+    /// Another engine's compaction can put closed versions in a file with open ones.
+    fn open_rows(&self, rows: Vec<Heads>) -> Result<Vec<Heads>> {
+        let open = rows.into_iter().map(|heads| {
+            match heads.batch.column_by_name(IS_CURRENT).map(|flags| flags.as_boolean().clone()) {
+                Some(is_current) => heads.retain(|row| is_current.value(row)),
+                None => Ok(heads),
+            }
+        });
+        open.collect()
+    }
+
+    fn add_priors(
+        &self,
+        events: &mut Events<'_>,
+        rows: Vec<Heads>,
+        prints: &[Print],
+        cuts: &[Cut],
+    ) -> Result<Vec<Prior>> {
+        let ids = events.add_stored(rows)?;
+        let mut witnessed = vec![false; if cuts.is_empty() { 0 } else { prints.len() }];
+        // A snapshot row that changes nothing leaves no mark in history, so only raw knows of it.
+        if let Some(cut) = cuts.first().filter(|cut| self.shape.is_history && position::is_snapshot(&cut.position)) {
+            let (recall, floor) =
+                (self.recall(self.applied.arrival), Bounds { position: &cut.position, ..Bounds::NONE });
+            let seen = recall.reaching(&recall.files_reaching(&floor), prints, &vec![floor; prints.len()])?;
+            seen.iter().flat_map(|heads| &heads.keys).for_each(|&key| witnessed[key as usize] = true);
+        }
+        Ok(ids.map(|row| Prior { row, witnessed: witnessed.get(events.event(row).key) == Some(&true) }).collect())
+    }
+
+    /// Folds keys again from all their events, with the keys that key changes tie them to.
+    fn refold(&mut self, seeds: &[Print], last_arrival: i64) -> Result<()> {
+        if seeds.is_empty() {
+            return Ok(());
+        }
+        let (recall, mut prints) = (self.recall(last_arrival), seeds.to_vec());
+        let (mut events, ids) = loop {
+            let found = recall.locate(&prints)?;
+            if seeds.len() > 1 && memory_of(self.raw, &found)? > self.memory_bytes as u64 {
+                let (first, second) = seeds.split_at(seeds.len() / 2);
+                return self.refold(first, last_arrival).and_then(|()| self.refold(second, last_arrival));
+            }
+            let mut events = Events::new(self.shape, prints.len());
+            let ids = events.add_raw(recall.read(&found)?)?;
+            let known = prints.len();
+            if recall.may_have_partial_rows() {
+                prints.extend(
+                    recall
+                        .other_halves(&Halves::of(ids.clone().map(|id| events.event(id))))?
+                        .into_iter()
+                        .map(|(_, print)| print),
+                );
+                prints.sort_unstable();
+                prints.dedup();
+            }
+            if prints.len() == known {
+                break (events, ids);
+            }
+        };
+        let cuts: Vec<Cut> = self.cuts.all()?.iter().filter(|cut| !self.waiting_cuts.contains(cut)).cloned().collect();
+        let mut order: Vec<RowId> = ids.chain(events.add_cuts(&cuts)).collect();
+        fold::sort(&events, &mut order);
+        events.load_values(|_| true)?;
+        Repeats::suspect(&events, &order).remove(&events, &mut order);
+        let folded = self.fold(&mut events, &order, &[])?;
+        let stored = Index::of(&self.draft, &self.key).locate(&prints, &self.draft.files())?;
+        self.write(&mut events, &folded, &[], &stored, |_| true)
+    }
+
+    /// Applies cuts to the rows of keys that had no event in the slice.
+    fn sweep(&mut self, files: &[Arc<DataFile>], done: &[Print], cuts: &[Cut]) -> Result<()> {
+        let names: std::collections::HashSet<&str> = files.iter().map(|file| file.name()).collect();
+        let files = self.draft.files_where(|file| names.contains(file.name()));
+        if self.shape.is_plain() && cuts.iter().any(|cut| !position::is_snapshot(&cut.position)) {
+            self.counts.deleted +=
+                files.iter().map(|file| Ok(self.draft.rows_in(file)? - file.dead_rows())).sum::<Result<u64>>()?;
+            self.draft.remove(&files);
+            return Ok(());
+        }
+        for portion in Fragment::in_portions(&self.draft.fragments(&files)?, self.memory_bytes / 2) {
+            let untouched = self
+                .open_rows(Heads::read(portion.to_vec(), &Heads::of_stored(self.shape))?)?
+                .into_par_iter()
+                .map(|heads| {
+                    let prints = self.key.prints(&heads.batch)?;
+                    heads.retain(|row| done.binary_search(&prints[row]).is_err())
+                });
+            let mut rows = untouched.collect::<Result<Vec<_>>>()?;
+            let prints = number_keys(&mut rows, &self.key)?;
+            let (mut events, stored) = (Events::new(self.shape, prints.len()), found_in(&rows));
+            let order: Vec<RowId> = events.add_cuts(cuts).collect();
+            let priors = self.add_priors(&mut events, rows, &prints, cuts)?;
+            let folded = self.fold(&mut events, &order, &priors)?;
+            self.write(&mut events, &folded, &priors, &stored, |stamp| stamp.op == Op::Truncate)?;
+        }
+        Ok(())
+    }
+
+    fn fold(&self, events: &mut Events<'_>, order: &[RowId], priors: &[Prior]) -> Result<Folded> {
+        // History compares each event with the version before it, if any key has one.
+        if self.shape.is_history && (!priors.is_empty() || has_repeated_key(events, order)) {
+            events.load_values(|_| true)?;
+        }
+        let folded = fold::replay(events, order, priors, self.shape.is_history.then_some(&self.shape.tracked));
+        match self.shape.detects_restarts.then(|| folded.restart(events, order)).flatten() {
+            Some((loser, winner)) => Err(restarted(events.event(winner).time, events.event(loser).time)),
+            None => Ok(folded),
+        }
+    }
+
+    /// Masks the stored rows of the keys that changed, and appends their new ones.
+    fn write(
+        &mut self,
+        events: &mut Events<'_>,
+        folded: &Folded,
+        priors: &[Prior],
+        stored: &[Found],
+        is_news: impl Fn(&fold::Event<'_>) -> bool,
+    ) -> Result<()> {
+        let output = Output::of(self.shape, events, folded, priors, is_news);
+        self.counts += output.count(events, folded, priors, stored, self.applied.arrival);
+        let dead: Vec<_> =
+            stored.iter().map(|found| (found.file.clone(), found.only(|key| output.replaces(key)).rows)).collect();
+        self.draft.mask(&dead)?;
+        output.write(&mut self.draft, self.raw, events, folded)
+    }
+}
+
+/// Gives each row its key's place among the sorted, distinct prints, which are returned.
+fn number_keys(all: &mut [Heads], key: &Key) -> Result<Vec<Print>> {
+    let mut entries = all.par_iter().map(|heads| key.prints(&heads.batch)).collect::<Result<Vec<_>>>()?.concat();
+    entries.iter_mut().zip(0_u32..).for_each(|(entry, row)| *entry |= u128::from(row));
+    key::sort(&mut entries);
+    let (mut places, mut distinct) = (vec![0; entries.len()], 0);
+    for index in 0..entries.len() {
+        let (print, row) = key::split(entries[index]);
+        if distinct == 0 || entries[distinct - 1] != print {
+            entries[distinct] = print;
+            distinct += 1;
+        }
+        places[row as usize] = distinct as u32 - 1;
+    }
+    entries.truncate(distinct);
+    let mut places = places.into_iter();
+    all.iter_mut().for_each(|heads| heads.keys = places.by_ref().take(heads.len()).collect());
+    Ok(entries)
+}
+
+/// Rows that have been read, as a probe would have found them.
+fn found_in(rows: &[Heads]) -> Vec<Found> {
+    let of_file = |parts: &[Heads]| Found {
+        file: parts[0].fragment.file.clone(),
+        rows: parts.iter().flat_map(|heads| heads.fragment.row_numbers()).collect(),
+        keys: parts.iter().flat_map(|heads| &heads.keys).copied().collect(),
+    };
+    rows.chunk_by(|a, b| Arc::ptr_eq(&a.fragment.file, &b.fragment.file)).map(of_file).collect()
+}
+
+fn has_repeated_key(events: &Events<'_>, order: &[RowId]) -> bool {
+    let mut seen = vec![false; events.keys()];
+    order.iter().any(|&id| seen.get_mut(events.event(id).key).is_some_and(|seen| std::mem::replace(seen, true)))
+}
+
+fn memory_of(raw: &Table, found: &[Found]) -> Result<u64> {
+    let of_file = |found: &Found| {
+        Ok(raw.fragments_at(&found.file, &found.rows)?.iter().map(Fragment::memory).sum::<u64>()
+            + EVENT_BYTES * found.rows.len() as u64)
+    };
+    found.iter().map(of_file).sum()
+}
+
+fn restarted(winner_time: i64, loser_time: i64) -> Error {
+    let (before, after) = (time::display(winner_time), time::display(loser_time));
+    Error::stopped(format!("a change from {after} has a lower log position than one to the same row from {before}: the log has started again"))
+        .hint("add the time of the failover, between those two, to the source's `epochs`, then run `silt rebuild`")
+}

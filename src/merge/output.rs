@@ -1,0 +1,235 @@
+//! From the fold's result to files.
+//!
+//! Where most of a raw file's events become rows as they are, the table takes over that file and masks
+//! the rest, so those rows are never decoded or written again. All other rows are gathered and written.
+
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, BooleanArray, RecordBatch, StringArray, TimestampMicrosecondArray, new_null_array,
+};
+use arrow::compute::interleave;
+use rayon::prelude::*;
+use roaring::RoaringBitmap;
+
+use super::Counts;
+use super::events::{Events, Part};
+use super::fold::{Event, Folded, Log, Prior, RowId, Version};
+use super::shape::Shape;
+use crate::Result;
+use crate::change::Op;
+use crate::change::columns as ours;
+use crate::lake::index::Found;
+use crate::lake::{DataFile, Draft, Table};
+
+/// A smaller file is as quick to write anew, and then has no dead rows.
+const ADOPT_FROM_ROWS: usize = 4096;
+const ADOPT_FROM_LIVE_SHARE: f64 = 0.7;
+const GATHER_BYTES: u64 = 32 << 20;
+
+/// A row to be written.
+#[derive(Clone, Copy)]
+struct Row {
+    version: Version,
+    /// What closed a version and when; or, for a soft-deleted row, its delete.
+    end: Option<(RowId, i64)>,
+}
+
+pub struct Output<'a> {
+    shape: &'a Shape,
+    /// For each key, whether its stored rows go.
+    replaced: Vec<bool>,
+    /// The keys' present rows.
+    rows: Vec<Row>,
+}
+
+impl<'a> Output<'a> {
+    /// `is_news` says of a key's last event whether the table has yet to show it.
+    pub fn of(
+        shape: &'a Shape,
+        events: &Events<'_>,
+        folded: &Folded,
+        priors: &[Prior],
+        is_news: impl Fn(&Event<'_>) -> bool,
+    ) -> Self {
+        let is_stored = |id: RowId| {
+            priors.first().is_some_and(|first| (first.row..first.row + priors.len() as RowId).contains(&id))
+        };
+        let (mut replaced, mut rows) = (vec![false; folded.keys.len()], Vec::with_capacity(folded.keys.len()));
+        for (state, replaced) in folded.keys.iter().zip(&mut replaced) {
+            let as_stored = match shape.is_history {
+                true => {
+                    state.is_live
+                        && state
+                            .version
+                            .is_some_and(|open| is_stored(open.opened_by) && open.values.base == open.opened_by)
+                }
+                false => state.stamp.is_some_and(is_stored),
+            };
+            *replaced = !as_stored && state.last.is_some_and(|last| shape.is_history || is_news(&events.event(last)));
+            let Some((version, stamp)) =
+                state.version.zip(state.stamp).filter(|_| *replaced && (state.is_live || shape.soft_deletes))
+            else {
+                continue;
+            };
+            let time = events.event(stamp).time;
+            rows.push(match shape.is_history {
+                true => Row { version, end: None },
+                false => Row {
+                    version: Version { opened_by: stamp, from: time, ..version },
+                    end: (!state.is_live).then_some((stamp, time)),
+                },
+            });
+        }
+        Self { shape, replaced, rows }
+    }
+
+    pub fn replaces(&self, key: usize) -> bool {
+        self.replaced[key]
+    }
+
+    pub fn count(
+        &self,
+        events: &Events<'_>,
+        folded: &Folded,
+        priors: &[Prior],
+        stored: &[Found],
+        applied_arrival: i64,
+    ) -> Counts {
+        let mut had_row = vec![false; self.replaced.len()];
+        stored.iter().flat_map(|found| &found.keys).for_each(|&key| had_row[key as usize] = true);
+        priors.iter().map(|prior| events.event(prior.row)).for_each(|row| had_row[row.key] = row.op != Op::Delete);
+        let mut counts = Counts::default();
+        for (key, state) in folded.keys.iter().enumerate().filter(|(key, _)| self.replaced[*key]) {
+            // A refold writes a key's row again even where the new events lost.
+            let is_new = || state.stamp.is_some_and(|stamp| events.event(stamp).arrival > applied_arrival);
+            match (had_row[key], state.is_live) {
+                (false, true) => counts.inserted += 1,
+                (true, true) => counts.updated += u64::from(is_new()),
+                (true, false) => counts.deleted += u64::from(!self.shape.soft_deletes || is_new()),
+                (false, false) => {}
+            }
+        }
+        counts
+    }
+
+    pub fn write(mut self, draft: &mut Draft, raw: &Table, events: &mut Events<'_>, folded: &Folded) -> Result<()> {
+        self.adopt_files(draft, raw, events)?;
+        let closed: Vec<Row> = folded
+            .closed
+            .iter()
+            .map(|closed| Row { version: closed.version, end: Some((closed.closed_by, closed.to)) })
+            .collect();
+        let mut needed = vec![false; events.parts().len()];
+        for values in self.rows.iter().chain(&closed).map(|row| row.version.values) {
+            let columns = if values.is_whole() { 1 } else { events.columns() };
+            (0..columns)
+                .filter_map(|column| folded.source(values, column))
+                .for_each(|id| needed[events.locate(id).0] = true);
+        }
+        events.load_values(|part| needed[part])?;
+        // Open and closed versions go in separate files, since only the open ones are ever masked.
+        let write = |rows: &[Row]| self.write_rows(draft, events, folded, rows);
+        let (present, past) = rayon::join(|| write(&self.rows), || write(&closed));
+        draft.add(present?);
+        draft.add(past?);
+        Ok(())
+    }
+
+    /// Takes over the raw files that are worth it, and drops their rows from those to be written.
+    fn adopt_files(&mut self, draft: &mut Draft, raw: &Table, events: &Events<'_>) -> Result<()> {
+        if self.rows.len() < ADOPT_FROM_ROWS / 2 {
+            return Ok(());
+        }
+        let is_as_sent = |row: &Row| {
+            let Version { values, opened_by, from } = row.version;
+            row.end.is_none() && values.is_whole() && values.base == opened_by && from == events.event(opened_by).time
+        };
+        let mut as_sent = vec![false; events.len() as usize];
+        self.rows.iter().filter(|row| is_as_sent(row)).for_each(|row| as_sent[row.version.opened_by as usize] = true);
+        let mut adopted = vec![false; as_sent.len()];
+        let file_of = |part: &Part| part.fragment.as_ref().map(|fragment| fragment.file.clone());
+        for parts in
+            events.parts().chunk_by(|a, b| file_of(a).zip(file_of(b)).is_some_and(|(a, b)| Arc::ptr_eq(&a, &b)))
+        {
+            let ids = parts[0].ids.start as usize..parts[parts.len() - 1].ids.end as usize;
+            let Some(fragment) = parts[0].fragment.as_ref().filter(|fragment| raw.has(&fragment.file)) else {
+                continue;
+            };
+            let live = as_sent[ids.clone()].iter().filter(|&&live| live).count();
+            let live_share = if draft.uses_deletion_vectors() { ADOPT_FROM_LIVE_SHARE } else { 1.0 };
+            // With every row of the file here, in order, a row's place among them is its number in the file.
+            let is_whole = ids.len() as u64 == fragment.parquet.rows()
+                && parts.is_sorted_by_key(|part| part.fragment.as_ref().map(|fragment| fragment.group));
+            let never_null = [ours::POSITION, ours::CHANGED_AT, ours::VALID_FROM, ours::IS_CURRENT, ours::DELETED];
+            let has_columns = never_null.iter().all(|name| {
+                self.shape.file_schema.fields().find(name).is_none()
+                    || fragment.parquet.schema().fields().find(name).is_some()
+            });
+            if is_whole && has_columns && ids.len() >= ADOPT_FROM_ROWS && live as f64 >= live_share * ids.len() as f64 {
+                let dead = (0..).zip(&as_sent[ids.clone()]).filter(|(_, live)| !**live).map(|(row, _)| row);
+                draft.adopt(raw, &fragment.file, dead.collect::<RoaringBitmap>())?;
+                adopted[ids].fill(true);
+            }
+        }
+        self.rows.retain(|row| !(adopted[row.version.opened_by as usize] && is_as_sent(row)));
+        Ok(())
+    }
+
+    fn write_rows(&self, draft: &Draft, events: &Events<'_>, folded: &Folded, rows: &[Row]) -> Result<Vec<DataFile>> {
+        let fragments =
+            || events.parts().iter().filter(|part| part.values.is_some()).filter_map(|part| part.fragment.as_ref());
+        let widest = fragments().map(|fragment| fragment.memory() / fragment.len().max(1) as u64).max().unwrap_or(1);
+        let mut writer = draft.writer(self.shape.file_schema.clone());
+        for rows in rows.chunks((GATHER_BYTES / widest.max(1)).max(1) as usize) {
+            writer.write(&self.gather(events, folded, rows)?)?;
+        }
+        writer.finish()
+    }
+
+    fn gather(&self, events: &Events<'_>, folded: &Folded, rows: &[Row]) -> Result<RecordBatch> {
+        let null_part = events.parts().len();
+        let place = |id: Option<RowId>| id.map_or((null_part, 0), |id| events.locate(id));
+        let whole = rows.iter().all(|row| row.version.values.is_whole());
+        let whole: Option<Vec<_>> =
+            whole.then(|| rows.iter().map(|row| place(Some(row.version.values.base))).collect());
+        let at_least = if rows.len() < ADOPT_FROM_ROWS { usize::MAX / 2 } else { 1 };
+        let columns =
+            self.shape.file_schema.fields().par_iter().enumerate().with_min_len(at_least).map(|(column, field)| {
+                if column >= events.columns() {
+                    return Ok(own_column(field.name(), events, rows));
+                }
+                let null = new_null_array(field.data_type(), usize::from(whole.is_none()));
+                let sources =
+                    events.parts().iter().map(|part| part.values.as_ref().map_or(&null, |values| &values[column]));
+                let sources: Vec<&dyn Array> = sources.chain([&null]).map(AsRef::as_ref).collect();
+                Ok(match &whole {
+                    Some(places) => interleave(&sources, places)?,
+                    None => interleave(
+                        &sources,
+                        &rows.iter().map(|row| place(folded.source(row.version.values, column))).collect::<Vec<_>>(),
+                    )?,
+                })
+            });
+        Ok(RecordBatch::try_new(self.shape.file_schema.clone(), columns.collect::<Result<_>>()?)?)
+    }
+}
+
+fn own_column(name: &str, events: &Events<'_>, rows: &[Row]) -> ArrayRef {
+    let times = |time: &dyn Fn(&Row) -> Option<i64>| {
+        Arc::new(rows.iter().map(time).collect::<TimestampMicrosecondArray>().with_timezone("UTC"))
+    };
+    match name {
+        ours::POSITION => {
+            Arc::new(StringArray::from_iter_values(rows.iter().map(|row| events.event(row.version.opened_by).position)))
+        }
+        ours::END_POSITION => {
+            Arc::new(rows.iter().map(|row| Some(events.event(row.end?.0).position)).collect::<StringArray>())
+        }
+        ours::VALID_TO => times(&|row| Some(row.end?.1)),
+        ours::IS_CURRENT | ours::DELETED => Arc::new(BooleanArray::from(
+            rows.iter().map(|row| row.end.is_some() == (name == ours::DELETED)).collect::<Vec<_>>(),
+        )),
+        _ => times(&|row| Some(row.version.from)),
+    }
+}

@@ -1,0 +1,101 @@
+//! A current or history table's columns, and the settings that the fold needs, resolved against raw.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{Field, Schema, SchemaRef};
+
+use crate::Result;
+use crate::change::columns::{self as ours, field};
+use crate::change::key::Key;
+use crate::config::{Deletes, NullKeeps, Snapshots, SourceConfig, TableConfig, Truncates};
+use crate::format::Format;
+use crate::ingest::{RawState, source_fields};
+use crate::lake::{DataFile, Layer, Table};
+
+pub struct Shape {
+    pub is_history: bool,
+    pub soft_deletes: bool,
+    pub applies_truncates: bool,
+    pub applies_snapshot_ends: bool,
+    /// Whether a far newer change that loses by position stops the table.
+    pub detects_restarts: bool,
+    pub key_names: Vec<String>,
+    /// The source columns that have a type. Columns are known by their place in this.
+    pub values: SchemaRef,
+    /// The columns whose change opens a version.
+    pub tracked: Vec<usize>,
+    /// The columns in which an update's null means "unchanged".
+    pub null_keeps: Vec<usize>,
+    /// What goes in files: the values, then our own columns.
+    pub file_schema: SchemaRef,
+    /// The same, with the columns that have held only nulls.
+    pub table_schema: SchemaRef,
+    raw_id: String,
+}
+
+impl Shape {
+    /// `None` if raw has no key yet, or the table has none at all.
+    pub fn of(
+        table: &TableConfig,
+        source: &SourceConfig,
+        layer: Layer,
+        raw: &Table,
+        state: &RawState,
+    ) -> Result<Option<Self>> {
+        let Some(key_names) = state.stored_key(table, raw.schema()).filter(|key| !key.is_empty()) else {
+            return Ok(None);
+        };
+        let is_history = layer == Layer::History;
+        let soft_deletes = table.deletes == Deletes::Soft && !is_history;
+        let own: &[&str] = match (is_history, soft_deletes) {
+            (true, _) => &ours::OF_HISTORY,
+            (false, true) => &[ours::POSITION, ours::CHANGED_AT, ours::DELETED],
+            (false, false) => &[ours::POSITION, ours::CHANGED_AT],
+        };
+        let all: Vec<Field> = source_fields(raw.schema()).map(|field| field.as_ref().clone()).collect();
+        let typed: Vec<Field> = all.iter().filter(|field| !state.is_untyped(field.name())).cloned().collect();
+        let with_own = |fields: &[Field]| {
+            Arc::new(Schema::new(fields.iter().cloned().chain(own.iter().copied().map(field)).collect::<Vec<_>>()))
+        };
+        let places =
+            |wanted: &dyn Fn(&str) -> bool| (0..typed.len()).filter(|&place| wanted(typed[place].name())).collect();
+        let ordering = || source.position.iter().flatten().chain(&source.time);
+        let tracked = places(&|name| match (&table.track, &table.untracked) {
+            (Some(track), _) => table.lists(track, name),
+            (None, untracked) => !table.lists(untracked.iter().flatten().chain(ordering()), name),
+        });
+        let null_keeps = places(&|name| match &table.null_keeps {
+            NullKeeps::All(all) => *all && !table.lists(&key_names, name),
+            NullKeeps::Columns(names) => table.lists(names, name),
+        });
+        Ok(Some(Self {
+            is_history,
+            soft_deletes,
+            applies_truncates: table.truncates == Truncates::Apply,
+            applies_snapshot_ends: table.snapshots != Some(Snapshots::Partial),
+            detects_restarts: Format::of(source)?.log_based && !state.has_ingest_times,
+            tracked,
+            null_keeps,
+            file_schema: with_own(&typed),
+            table_schema: with_own(&all),
+            values: Arc::new(Schema::new(typed)),
+            key_names,
+            raw_id: raw.id().to_owned(),
+        }))
+    }
+
+    /// Raw and the tables made from it print keys alike, so one set of prints probes them all.
+    pub fn key_of(&self, table: &Table) -> Result<Key> {
+        Key::new(table.schema(), &self.key_names, &self.raw_id)
+    }
+
+    /// The files that may hold a key's present row: in history, those with open versions.
+    pub fn open_files(&self, table: &Table) -> Vec<Arc<DataFile>> {
+        table.files_where(|file| !self.is_history || file.stats().nulls(ours::VALID_TO) != Some(0))
+    }
+
+    /// Whether a whole event replaces its key's row with no need to know what was there.
+    pub fn is_plain(&self) -> bool {
+        !self.is_history && !self.soft_deletes
+    }
+}

@@ -1,0 +1,140 @@
+//! Deciding, key by key, how much of the past a slice needs.
+//!
+//! Lateness is judged for each key. A lagging Kafka partition puts old positions in every batch, yet
+//! each key's own events are in order, and those keys go forward at no extra cost.
+
+use std::collections::HashSet;
+use std::ops::Range;
+
+use super::events::Events;
+use super::fold::{self, Log, Repeats, RowId};
+use super::recall::{Bounds, Halves, Recall};
+use super::shape::Shape;
+use crate::Result;
+use crate::change::key::Print;
+use crate::change::{Op, position};
+use crate::lake::index::Found;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Course {
+    /// Its new events all follow its applied ones, so its stored row stands for its past.
+    Forward,
+    /// Some applied events come later, but all are whole rows, and the last one simply wins.
+    Outrank,
+    /// Its new events were all delivered before.
+    Repeat,
+    /// It must be folded again from its first event.
+    Refold,
+}
+
+pub struct Triage<'a> {
+    pub shape: &'a Shape,
+    pub applied: Recall<'a>,
+    pub last_cut: Option<&'a (String, i64)>,
+    pub prints: &'a [Print],
+    /// The keys' rows in the table.
+    pub stored: &'a [Found],
+}
+
+impl Triage<'_> {
+    /// `events` holds the slice, of which `new` are the keyed events, and gains the applied events that
+    /// overlap them. Returns each key's course, and the events of those that can be folded now, in order.
+    pub fn run(
+        &self,
+        events: &mut Events<'_>,
+        new: Vec<RowId>,
+        cuts: Range<RowId>,
+    ) -> Result<(Vec<Course>, Vec<RowId>)> {
+        let mut courses = vec![Course::Forward; self.prints.len()];
+        let overlap = self.recall_overlap(events, &new)?;
+        let mut order: Vec<RowId> = new.into_iter().chain(cuts).chain(overlap.clone()).collect();
+        fold::sort(events, &mut order);
+        let suspects = Repeats::suspect(events, &order);
+        if suspects.need_values(events) {
+            events.load_values(|_| true)?;
+        }
+        let repeats = suspects.remove(events, &mut order);
+        if !overlap.is_empty() {
+            self.judge_overlap(events, &order, overlap, &repeats, &mut courses);
+        }
+        let keyed = || order.iter().map(|&id| events.event(id)).filter(|event| event.op != Op::Truncate);
+        if let Some((position, time)) = self.last_cut {
+            let under = keyed()
+                .filter(|event| event.position <= position.as_str() || (self.shape.is_history && event.time < *time));
+            under.for_each(|event| courses[event.key] = Course::Refold);
+        }
+        // A key change whose other half is already applied ties this key to that one's past.
+        if self.applied.may_have_partial_rows() || keyed().any(|event| event.is_partial_insert()) {
+            let halves = Halves::of(keyed().filter(|event| courses[event.key] != Course::Repeat));
+            let met: HashSet<String> = self.applied.other_halves(&halves)?.into_iter().map(|(stem, _)| stem).collect();
+            let tied = keyed().filter(|event| !met.is_empty() && met.contains(position::stem(event.position)));
+            tied.for_each(|event| courses[event.key] = Course::Refold);
+        }
+        if courses.iter().any(|course| !course.folds_now()) {
+            order.retain(|&id| courses.get(events.event(id).key).is_none_or(|course| course.folds_now()));
+        }
+        Ok((courses, order))
+    }
+
+    fn recall_overlap(&self, events: &mut Events<'_>, new: &[RowId]) -> Result<Range<RowId>> {
+        let history = self.shape.is_history;
+        let files = self
+            .applied
+            .files_reaching(&new.iter().fold(Bounds::NONE, |earliest, &id| earliest.with(&events.event(id), history)));
+        if files.is_empty() {
+            return Ok(0..0);
+        }
+        // While nothing has been deleted, as in a first load, only a key with a row has a past.
+        let mut has_past = vec![self.last_cut.is_some() || self.applied.may_have_deletes(); self.prints.len()];
+        self.stored.iter().flat_map(|found| &found.keys).for_each(|&key| has_past[key as usize] = true);
+        if !has_past.contains(&true) {
+            return Ok(0..0);
+        }
+        let mut earliest = vec![Bounds::NONE; self.prints.len()];
+        for event in new.iter().map(|&id| events.event(id)).filter(|event| has_past[event.key]) {
+            earliest[event.key] = earliest[event.key].with(&event, history);
+        }
+        let overlap = self.applied.reaching(&files, self.prints, &earliest)?;
+        events.add_raw(overlap)
+    }
+
+    fn judge_overlap(
+        &self,
+        events: &Events<'_>,
+        order: &[RowId],
+        overlap: Range<RowId>,
+        repeats: &HashSet<RowId>,
+        courses: &mut [Course],
+    ) {
+        overlap.clone().for_each(|id| courses[events.event(id).key] = Course::Repeat);
+        let keyed = || order.iter().map(|&id| (id, events.event(id))).filter(|(_, event)| event.op != Op::Truncate);
+        let mut lowest_new_lsn = vec![None; courses.len()];
+        for (_, event) in keyed().filter(|(id, _)| !overlap.contains(id)) {
+            lowest_new_lsn[event.key] = lowest_new_lsn[event.key].into_iter().chain(event.lsn).min();
+            if courses[event.key] == Course::Repeat {
+                courses[event.key] = if self.shape.is_plain() { Course::Outrank } else { Course::Refold };
+            }
+        }
+        let has_key_changes = keyed().any(|(_, event)| event.is_partial_insert());
+        for (id, event) in keyed() {
+            // An applied event that is above the new ones by position alone may be a replay of a lower one.
+            let may_be_replay = overlap.contains(&id) && event.lsn.is_some() && event.lsn < lowest_new_lsn[event.key];
+            let needs_past = !event.unsent.is_empty() || (has_key_changes && event.op == Op::Delete) || may_be_replay;
+            if needs_past && courses[event.key] == Course::Outrank {
+                courses[event.key] = Course::Refold;
+            }
+        }
+        // An applied event has lost to a new delivery of itself at a lower position.
+        for event in repeats.iter().filter(|id| overlap.contains(id)).map(|&id| events.event(id)) {
+            if courses[event.key] != Course::Repeat {
+                courses[event.key] = Course::Refold;
+            }
+        }
+    }
+}
+
+impl Course {
+    pub fn folds_now(self) -> bool {
+        matches!(self, Self::Forward | Self::Outrank)
+    }
+}

@@ -1,0 +1,101 @@
+//! The names that SQL knows: `orders`, `raw.orders`, `history.orders` and `rejected.shop`.
+
+use std::sync::Arc;
+
+use datafusion::catalog::{SchemaProvider, TableProvider};
+use datafusion::error::Result as SqlResult;
+use datafusion::prelude::SessionContext;
+
+use super::CATALOG;
+use super::scan::Scan;
+use crate::config::Config;
+use crate::error::suggest;
+use crate::lake::{Lake, Layer, Table};
+use crate::{Error, Result};
+
+pub struct Tables {
+    pub config: Arc<Config>,
+    pub lake: Lake,
+}
+
+impl std::fmt::Debug for Tables {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        // The config may hold secrets.
+        f.write_str("Tables")
+    }
+}
+
+impl Tables {
+    /// The names that the config gives a table in this layer.
+    fn names(&self, layer: Layer) -> Vec<&str> {
+        let tables = self.config.tables.values().filter(|table| match layer {
+            Layer::Current => !table.is_raw_only(),
+            Layer::History => table.history,
+            _ => true,
+        });
+        match layer {
+            Layer::Rejected => self.config.sources.keys().map(String::as_str).collect(),
+            _ => tables.map(|table| table.name.as_str()).collect(),
+        }
+    }
+
+    /// SQL folds a name to lowercase unless it is quoted, so any case will do.
+    pub fn resolve(&self, layer: Layer, name: &str) -> Result<&str> {
+        let matches = |known: &&str| known.to_lowercase() == name.to_lowercase();
+        self.names(layer).into_iter().find(matches).ok_or_else(|| {
+            let hint = match (layer, self.names(Layer::Raw).into_iter().find(matches)) {
+                (Layer::History, Some(table)) => {
+                    format!("set `history = true` in [tables.{table}], then run `silt sync`")
+                }
+                (Layer::Current, Some(table)) => format!("it has no key, so query `raw.{table}`"),
+                _ => suggest(name, self.names(layer)),
+            };
+            Error::input(format!("there is no {} table `{name}`", layer.name())).hint(hint)
+        })
+    }
+
+    pub fn open(&self, layer: Layer, name: &str) -> Result<Table> {
+        let table = self.lake.open(layer, self.resolve(layer, name)?)?;
+        match table.exists() {
+            true => Ok(table),
+            false => Err(Error::input(format!("the {} table `{name}` has no rows yet", layer.name()))
+                .hint("run `silt sync` once it has input")),
+        }
+    }
+}
+
+pub fn register(context: &SessionContext, tables: &Arc<Tables>) -> Result<()> {
+    let catalog = context.catalog(CATALOG).ok_or_else(|| Error::storage("the session has no catalog"))?;
+    for layer in [Layer::Current, Layer::Raw, Layer::History, Layer::Rejected] {
+        let name = if layer == Layer::Current { "public" } else { layer.name() };
+        catalog.register_schema(name, Arc::new(LayerSchema { tables: tables.clone(), layer }))?;
+    }
+    Ok(())
+}
+
+#[derive(Debug)]
+struct LayerSchema {
+    tables: Arc<Tables>,
+    layer: Layer,
+}
+
+#[async_trait::async_trait]
+impl SchemaProvider for LayerSchema {
+    fn table_names(&self) -> Vec<String> {
+        self.tables.names(self.layer).into_iter().filter(|name| self.table_exist(name)).map(str::to_owned).collect()
+    }
+
+    async fn table(&self, name: &str) -> SqlResult<Option<Arc<dyn TableProvider>>> {
+        // The planner also asks for the names of table functions, as if they were tables.
+        if self.layer == Layer::Current && self.tables.resolve(Layer::Raw, name).is_err() {
+            return Ok(None);
+        }
+        let (tables, layer, name) = (self.tables.clone(), self.layer, name.to_owned());
+        let table = super::scan::blocking(move || tables.open(layer, &name)).await?;
+        Ok(Some(Arc::new(Scan::of(table))))
+    }
+
+    fn table_exist(&self, name: &str) -> bool {
+        self.tables.open(self.layer, name).is_ok()
+    }
+}

@@ -1,0 +1,193 @@
+//! Checking a table against its definition in `sql/verify`, which shares no code with the fold, or
+//! against an export of its source.
+
+use std::sync::Arc;
+
+use arrow::array::{AsArray, RecordBatch};
+use arrow::datatypes::{DataType, Field, Int64Type};
+use datafusion::prelude::{SessionConfig, SessionContext};
+use serde::Serialize;
+
+use super::scan::Scan;
+use super::template::Template;
+use crate::Result;
+use crate::change::columns::{self as ours, quoted};
+use crate::change::{types, unsent};
+use crate::ingest::source_fields;
+use crate::lake::Table;
+use crate::merge::{Applied, Shape};
+
+/// Keys whose rows are wrong in one way.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Difference {
+    /// `missing`, `extra` or `differ`, said of the stored table.
+    pub kind: String,
+    /// How many keys.
+    pub keys: u64,
+    /// One of them.
+    pub example: String,
+}
+
+struct Check {
+    context: SessionContext,
+    template: Template,
+    steps: usize,
+}
+
+/// Compares a current or history table with a replay of the raw events that it has applied.
+pub async fn against_raw(raw: &Table, stored: &Table, shape: &Shape, memory_bytes: usize) -> Result<Vec<Difference>> {
+    let names = |places: &mut dyn Iterator<Item = usize>| places.map(alias).collect::<Vec<_>>();
+    let fields = shape.values.fields();
+    let mut check = Check::new(memory_bytes, [("raw", raw), ("target", stored)])?;
+    let unsent_sets = check.run("SELECT DISTINCT _unsent FROM raw WHERE _unsent IS NOT NULL").await?;
+    let unsent_sets: Vec<&str> =
+        unsent_sets.iter().flat_map(|batch| batch.column(0).as_string::<i32>()).flatten().collect();
+    let is_partial = |&place: &usize| {
+        shape.null_keeps.contains(&place) || unsent_sets.iter().any(|names| unsent::lacks(names, fields[place].name()))
+    };
+    let partial: Vec<usize> = (0..fields.len()).filter(is_partial).collect();
+    let flags: String = partial
+        .iter()
+        .map(|&place| {
+            format!(
+                "{} AS {}_unsent, ",
+                unsent_test(fields[place].name(), shape.null_keeps.contains(&place)),
+                alias(place)
+            )
+        })
+        .collect();
+    let own: Vec<String> =
+        shape.file_schema.fields().iter().skip(fields.len()).map(|field| field.name().clone()).collect();
+    let renamed = |table: &Table| {
+        fields.iter().enumerate().map(|(place, field)| select_as(table, field, place)).collect::<String>()
+    };
+    let last_arrival = Applied::of(stored)?.arrival;
+    check
+        .view(
+            "received",
+            &format!(
+                "SELECT {}{flags}{} FROM raw WHERE _arrival <= {last_arrival}",
+                renamed(raw),
+                ours::OF_RAW.join(", ")
+            ),
+        )
+        .await?;
+    check.view("stored", &format!("SELECT {}{} FROM target", renamed(stored), own.join(", "))).await?;
+
+    check.template = Template::default()
+        .with_list("column", names(&mut (0..fields.len())))
+        .with_list("key", names(&mut (0..fields.len()).filter(|&place| shape.key_names.contains(fields[place].name()))))
+        .with_list("tracked", names(&mut shape.tracked.iter().copied()))
+        .with_list("partial", names(&mut partial.iter().copied()))
+        .with_list("whole", names(&mut (0..fields.len()).filter(|place| !partial.contains(place))))
+        .with_list("compared", names(&mut (0..fields.len())).into_iter().chain(own))
+        .with("soft_deletes", shape.soft_deletes)
+        .with("applies_truncates", shape.applies_truncates)
+        .with("applies_snapshot_ends", shape.applies_snapshot_ends);
+    check.step(include_str!("../../sql/verify/events.sql")).await?;
+    // These two steps change nothing in a table that has no use for them, and each costs a sort.
+    if check
+        .run("SELECT 1 FROM raw WHERE _clears_below IS NOT NULL LIMIT 1")
+        .await?
+        .iter()
+        .any(|batch| batch.num_rows() > 0)
+    {
+        check.step(include_str!("../../sql/verify/cuts.sql")).await?;
+    }
+    if !partial.is_empty() {
+        check.step(include_str!("../../sql/verify/unsent.sql")).await?;
+    }
+    let definition = if shape.is_history {
+        include_str!("../../sql/verify/history.sql")
+    } else {
+        include_str!("../../sql/verify/current.sql")
+    };
+    check.view("expected", &check.template.fill(definition)).await?;
+    check.differences().await
+}
+
+/// Compares the current table with an export, on the columns that the export has.
+pub async fn against_export(
+    export: &Table,
+    columns: &[String],
+    current: &Table,
+    key: &[String],
+    memory_bytes: usize,
+) -> Result<Vec<Difference>> {
+    let mut check = Check::new(memory_bytes, [("export", export), ("target", current)])?;
+    let fields: Vec<_> = source_fields(export.schema()).filter(|field| columns.contains(field.name())).collect();
+    let renamed = |table: &Table| {
+        fields.iter().enumerate().map(|(place, field)| select_as(table, field, place)).collect::<String>()
+    };
+    let live = if current.schema().fields().find(ours::DELETED).is_some() { "NOT _deleted" } else { "true" };
+    check.view("expected", &format!("SELECT {}true AS present FROM export", renamed(export))).await?;
+    check.view("stored", &format!("SELECT {}true AS present FROM target WHERE {live}", renamed(current))).await?;
+    check.template = Template::default()
+        .with_list("compared", (0..fields.len()).map(alias))
+        .with_list("key", (0..fields.len()).filter(|&place| key.contains(fields[place].name())).map(alias));
+    check.differences().await
+}
+
+fn alias(place: usize) -> String {
+    format!("c{place}")
+}
+
+/// A column under its alias, in the type of `field`. Nested values are compared as text.
+fn select_as(table: &Table, field: &Field, place: usize) -> String {
+    let column = table.schema().fields().find(field.name()).map_or_else(|| "NULL".to_owned(), |_| quoted(field.name()));
+    let data_type = if field.data_type().is_nested() { &DataType::Utf8 } else { field.data_type() };
+    format!("arrow_cast({column}, '{data_type}') AS {}, ", alias(place))
+}
+
+fn unsent_test(column: &str, null_keeps: bool) -> String {
+    let listed = format!(
+        "strpos(',' || replace(_unsent, '{}', '') || ',', ',{},') > 0",
+        unsent::ONLY,
+        column.replace('\'', "''")
+    );
+    let is_null = if null_keeps { format!(" OR (_op = 'u' AND {} IS NULL)", quoted(column)) } else { String::new() };
+    format!("(coalesce(({listed}) <> starts_with(_unsent, '{}'), false){is_null})", unsent::ONLY)
+}
+
+impl Check {
+    fn new(memory_bytes: usize, tables: [(&str, &Table); 2]) -> Result<Self> {
+        let context = super::bare_session(memory_bytes, SessionConfig::new())?;
+        for (name, table) in tables {
+            context.register_table(name, Arc::new(Scan::of(table.clone())))?;
+        }
+        Ok(Self { context, template: Template::default(), steps: 0 })
+    }
+
+    async fn run(&self, sql: &str) -> Result<Vec<RecordBatch>> {
+        Ok(self.context.sql(sql).await?.collect().await?)
+    }
+
+    async fn view(&self, name: &str, sql: &str) -> Result<()> {
+        self.context.register_table(name, self.context.sql(sql).await?.into_view())?;
+        Ok(())
+    }
+
+    /// Defines a view over the step before it.
+    async fn step(&mut self, sql: &str) -> Result<()> {
+        self.steps += 1;
+        let name = format!("step_{}", self.steps);
+        self.view(&name, &self.template.fill(sql)).await?;
+        self.template = self.template.clone().with("previous", name);
+        Ok(())
+    }
+
+    async fn differences(&self) -> Result<Vec<Difference>> {
+        let mut differences = Vec::new();
+        for batch in self.run(&self.template.fill(include_str!("../../sql/verify/differences.sql"))).await? {
+            let (kinds, examples) = (types::to_text(batch.column(0))?, types::to_text(batch.column(2))?);
+            let counts = batch.column(1).as_primitive::<Int64Type>().values().iter().enumerate();
+            differences.extend(counts.map(|(row, &keys)| Difference {
+                kind: kinds.value(row).to_owned(),
+                keys: keys as u64,
+                example: examples.value(row).to_owned(),
+            }));
+        }
+        Ok(differences)
+    }
+}

@@ -1,0 +1,201 @@
+//! One input, unpacked and recognised by its content, then cut into chunks.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use xxhash_rust::xxh3::Xxh3;
+
+use super::ledger::Mark;
+use super::text::Text;
+use super::{Body, Chunk, Input};
+use crate::config::SourceConfig;
+use crate::lake::ParquetFile;
+use crate::lake::store::{Entry, Local, Store};
+use crate::{Error, ErrorKind, Result};
+
+/// A larger row group is read in batches, on one core, to stay within the memory budget.
+const GROUP_BYTES_MAX: u64 = 64 << 20;
+const BATCH_BYTES: u64 = 16 << 20;
+/// A Parquet file up to this size is known by all its bytes, and a larger one by its footer.
+const DIGEST_WHOLE_BYTES_MAX: u64 = 4 << 20;
+
+/// What must be known to cut a source's text into records.
+#[derive(Clone)]
+pub struct Reading {
+    pub source: SourceConfig,
+    /// Whether text under an unknown extension is JSON whatever it starts with.
+    pub expects_json: bool,
+    /// Column names from the config, by which a CSV's header is told from a title above it.
+    pub known_columns: Vec<String>,
+}
+
+type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
+
+enum Content {
+    Text(Box<Text>),
+    Tabular { file: Option<Arc<ParquetFile>>, next_group: usize, batches: Batches, digest: u64, _spool: Option<File> },
+}
+
+pub struct OpenInput {
+    input: Arc<Input>,
+    content: Content,
+    rows_read: u64,
+    size: u64,
+    size_left: u64,
+}
+
+impl OpenInput {
+    pub fn file(store: &Arc<dyn Store>, file: &Entry, from: Option<Mark>, reading: &Reading) -> Result<Self> {
+        Self::named(store.locate(&file.path), store, file, from, reading)
+    }
+
+    pub fn spooled(name: &str, copy: &File, reading: &Reading) -> Result<Self> {
+        let (store, file) = Local::of_unnamed(copy)?;
+        Self::named(name.to_owned(), &store, &file, None, reading)
+    }
+
+    pub fn batches(name: &str, batches: Vec<RecordBatch>) -> Self {
+        let batches = Box::new(batches.into_iter().map(Ok));
+        Self::new(name.to_owned(), Content::Tabular { file: None, next_group: 0, batches, digest: 0, _spool: None }, 0)
+    }
+
+    fn new(name: String, content: Content, size: u64) -> Self {
+        Self { input: Arc::new(Input { name }), content, rows_read: 0, size, size_left: size }
+    }
+
+    fn named(
+        name: String,
+        store: &Arc<dyn Store>,
+        file: &Entry,
+        from: Option<Mark>,
+        reading: &Reading,
+    ) -> Result<Self> {
+        let content = recognise(store, file, from, reading).map_err(|error| unreadable(error, &name))?;
+        Ok(Self::new(name, content, file.size))
+    }
+
+    pub fn next_chunk(&mut self, tables: &Arc<[usize]>) -> Result<Option<Chunk>> {
+        let Some((first_line, body, size)) = self.next_body().map_err(|error| unreadable(error, &self.input.name))?
+        else {
+            return Ok(None);
+        };
+        let size = size.min(self.size_left);
+        self.size_left -= size;
+        Ok(Some(Chunk { input: self.input.clone(), first_line, body, tables: tables.clone(), size }))
+    }
+
+    fn next_body(&mut self) -> Result<Option<(u64, Body, u64)>> {
+        let (file, next_group, batches) = match &mut self.content {
+            Content::Text(text) => return text.next_body(),
+            Content::Tabular { file, next_group, batches, .. } => (file, next_group, batches),
+        };
+        let (rows, body) = loop {
+            if let Some(batch) = batches.next().transpose()? {
+                break (batch.num_rows() as u64, Body::Rows(batch));
+            }
+            let Some(file) = file.as_ref().filter(|file| *next_group < file.groups()) else { return Ok(None) };
+            let group = std::mem::replace(next_group, *next_group + 1);
+            let (rows, memory) = (file.group(group).num_rows() as u64, file.memory_of(group));
+            if memory <= GROUP_BYTES_MAX {
+                break (rows, Body::Parquet(file.clone(), group));
+            }
+            let reader =
+                file.batches(group, file.schema(), None, (rows.saturating_mul(BATCH_BYTES) / memory).max(1) as usize)?;
+            *batches = Box::new(reader.map(|batch| Ok(batch?)));
+        };
+        let share = file.as_ref().map_or(0.0, |file| rows as f64 / file.rows().max(1) as f64);
+        self.rows_read += rows;
+        Ok(Some((self.rows_read - rows + 1, body, (share * self.size as f64) as u64)))
+    }
+
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
+    /// How far the input has been read. Its identity is for the caller to fill in.
+    pub fn mark(&self) -> Mark {
+        match &self.content {
+            Content::Text(text) => text.mark(),
+            Content::Tabular { digest, .. } => Mark { digest: *digest, ..Mark::default() },
+        }
+    }
+
+    /// The place of a last record that was left unread because it is cut short.
+    pub fn unfinished(&self) -> Option<String> {
+        match &self.content {
+            Content::Text(text) if text.is_unfinished() => {
+                Some(format!("{}:{}", self.input.name, text.mark().lines + 1))
+            }
+            _ => None,
+        }
+    }
+}
+
+fn unreadable(error: Error, name: &str) -> Error {
+    match error.kind() {
+        ErrorKind::Missing => error,
+        _ if error.message().contains(name) => error,
+        _ => error.at(name).or_hint("the file is damaged or not yet whole: replace it, or wait for its writer"),
+    }
+}
+
+fn recognise(store: &Arc<dyn Store>, file: &Entry, from: Option<Mark>, reading: &Reading) -> Result<Content> {
+    if file.path.ends_with(".parquet") && file.size > 0 {
+        return parquet(store.clone(), file, from, None);
+    }
+    let (packed, magic, mut stream) = unpack(store.stream(file)?)?;
+    if magic == b"PAR1" {
+        if !packed {
+            return parquet(store.clone(), file, from, None);
+        }
+        // Parquet is read from its end, which a packed stream does not allow.
+        let mut spool = tempfile::tempfile()?;
+        io::copy(&mut stream, &mut spool)?;
+        let (store, unpacked) = Local::of_unnamed(&spool)?;
+        return parquet(store, &unpacked, from, Some(spool));
+    }
+    let mut text = Text::open(stream, &file.path, if packed { u64::MAX } else { file.size }, reading)?;
+    if let Some(from) = from
+        && !text.resume(from)?
+    {
+        text = Text::open(unpack(store.stream(file)?)?.2, &file.path, u64::MAX, reading)?;
+    }
+    Ok(Content::Text(Box::new(text)))
+}
+
+/// Whether the stream was compressed, its first bytes once unpacked, and the whole of it unpacked.
+fn unpack(stream: Box<dyn Read + Send>) -> Result<(bool, Vec<u8>, Box<dyn Read + Send>)> {
+    let peek = |mut stream: Box<dyn Read + Send>| -> Result<(Vec<u8>, Box<dyn Read + Send>)> {
+        let mut magic = Vec::new();
+        stream.by_ref().take(4).read_to_end(&mut magic)?;
+        Ok((magic.clone(), Box::new(io::Cursor::new(magic).chain(stream))))
+    };
+    let (magic, stream) = peek(stream)?;
+    let unpacked: Box<dyn Read + Send> = match magic[..] {
+        [0x1f, 0x8b, ..] => Box::new(flate2::read::MultiGzDecoder::new(stream)),
+        [0x28, 0xb5, 0x2f, 0xfd] => Box::new(zstd::Decoder::new(stream)?),
+        _ => return Ok((false, magic, stream)),
+    };
+    peek(unpacked).map(|(magic, stream)| (true, magic, stream))
+}
+
+fn parquet(store: Arc<dyn Store>, entry: &Entry, from: Option<Mark>, spool: Option<File>) -> Result<Content> {
+    let file = ParquetFile::open(store.clone(), entry.path.clone(), entry.size)?;
+    let mut digest = Xxh3::with_seed(entry.size);
+    match (file.tail().len() as u64..=DIGEST_WHOLE_BYTES_MAX).contains(&entry.size.saturating_sub(1)) {
+        true => digest.update(&store.read(&entry.path)?),
+        false => digest.update(file.tail()),
+    }
+    let digest = digest.digest();
+    // A file that was only touched or copied is not new input.
+    let next_group = if from.is_some_and(|from| from.digest == digest) { file.groups() } else { 0 };
+    Ok(Content::Tabular {
+        file: Some(Arc::new(file)),
+        next_group,
+        batches: Box::new(std::iter::empty()),
+        digest,
+        _spool: spool,
+    })
+}

@@ -1,0 +1,94 @@
+//! From a `path` setting to the files that it names, in natural name order.
+
+use std::sync::Arc;
+
+use globset::GlobBuilder;
+use rayon::slice::ParallelSliceMut;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+use crate::config::Config;
+use crate::lake::store::{self, Entry, Store};
+use crate::{Error, Result};
+
+/// What jobs leave beside their output, and what tools call a file that they are still writing.
+const MARKER_PREFIXES: [&str; 9] = [
+    ".",
+    "_SUCCESS",
+    "_FAILURE",
+    "_committed",
+    "_started",
+    "_metadata",
+    "_common_metadata",
+    "_temporary",
+    "_spark_metadata",
+];
+const MARKER_SUFFIXES: [&str; 5] = ["_$folder$", ".crc", ".tmp", ".partial", "._COPYING_"];
+
+pub struct Listing {
+    pub store: Arc<dyn Store>,
+    /// Paths start at the folder, so a project can move without its files looking new.
+    pub files: Vec<Entry>,
+}
+
+impl Listing {
+    pub fn of(path: &str, config: &Config) -> Result<Self> {
+        let connect = |location: &str| store::connect(location, &config.folder, &config.storage);
+        let exists = |location: &str| location.contains("://") || config.folder.join(location).exists();
+        let literal = !path.contains("://") && exists(path);
+        let (folder, pattern) = match path.find(['*', '?', '[', '{']).filter(|_| !literal) {
+            Some(wildcard) => path.split_at(path[..wildcard].rfind('/').map_or(0, |slash| slash + 1)),
+            None => (path, ""),
+        };
+        if !folder.is_empty() && !exists(folder) {
+            return Err(Error::input(format!("{} does not exist", config.folder.join(folder).display()))
+                .hint("create it, or correct the path: a relative one starts at the config file"));
+        }
+        let store = connect(folder)?;
+        let mut files = store.list("", "")?;
+        if files.is_empty() && pattern.is_empty() {
+            let (parent, name) = path.split_at(path.rfind('/').map_or(0, |slash| slash + 1));
+            if !name.is_empty() && !parent.ends_with("://") {
+                let store = connect(parent)?;
+                return Ok(Self { files: store.find(name)?.into_iter().collect(), store });
+            }
+        }
+        if !pattern.is_empty() {
+            let glob = GlobBuilder::new(pattern).literal_separator(true).build();
+            let glob = glob.map_err(|error| Error::config(error).hint("correct `path`"))?.compile_matcher();
+            // A pattern that matches a folder takes all that is in it.
+            files.retain(|file| {
+                std::path::Path::new(&file.path)
+                    .ancestors()
+                    .any(|path| !path.as_os_str().is_empty() && glob.is_match(path))
+            });
+        }
+        if let Some(log) = files.iter().find(|file| file.path.contains("_delta_log/")) {
+            return Err(Error::input(format!(
+                "{} belongs to a Delta table, whose files are not change files",
+                store.locate(&log.path)
+            ))
+            .hint("keep the warehouse and other Delta tables outside `path`"));
+        }
+        files.retain(|file| !is_marker(&file.path));
+        Ok(Self { store, files })
+    }
+
+    pub fn sort(&mut self) {
+        self.files.par_sort_unstable_by(|a, b| alphanumeric_sort::compare_str(&a.path, &b.path));
+    }
+
+    /// Stays the same for as long as no file comes, goes or changes.
+    pub fn digest(&self) -> u64 {
+        self.files.iter().fold(0, |sum, file| sum.wrapping_add(xxh3_64_with_seed(file.path.as_bytes(), identity(file))))
+    }
+}
+
+/// Changes whenever the file does.
+pub fn identity(file: &Entry) -> u64 {
+    xxh3_64(file.tag.as_bytes()) ^ file.size
+}
+
+fn is_marker(path: &str) -> bool {
+    path.split('/').any(|name| MARKER_PREFIXES.iter().any(|prefix| name.starts_with(prefix)))
+        || MARKER_SUFFIXES.iter().any(|suffix| path.ends_with(suffix))
+}

@@ -1,0 +1,114 @@
+//! Where records come from, and the bookmark that says how far each table has read.
+//!
+//! A source knows nothing of what records mean. It cuts its input into chunks that can be decoded
+//! on any core, and keeps its bookmark in the same commit as the events that the bookmark covers.
+
+pub mod csv;
+mod files;
+mod input;
+pub mod ledger;
+mod listing;
+pub mod live;
+mod single;
+mod text;
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use bytes::Bytes;
+
+use self::files::Files;
+pub use self::input::Reading;
+pub use self::listing::Listing;
+pub use self::single::Single;
+use crate::Result;
+use crate::config::Config;
+use crate::lake::{Draft, ParquetFile, Table};
+
+/// A reader of what is new in a source. `raws` has a place for each table, empty if the table is not to read.
+pub fn open(config: &Config, reading: Reading, raws: &[Option<&Table>]) -> Result<Option<Box<dyn Reader>>> {
+    match (&reading.source.path, &reading.source.url) {
+        (Some(path), _) => Ok(Some(Box::new(Files::new(Listing::of(path, config)?, reading, ledger::CHANGES, raws)?))),
+        (_, Some(_)) => live::open(config, &reading, raws).map(Some),
+        _ => Ok(None),
+    }
+}
+
+/// A reader of what is new in the `initial` export of the one table in `raws`.
+pub fn open_export(
+    path: &str,
+    config: &Config,
+    reading: Reading,
+    raws: &[Option<&Table>],
+) -> Result<Option<Box<dyn Reader>>> {
+    if let Some(reader) = live::open_export(path, config, &reading, raws)? {
+        return Ok(Some(reader));
+    }
+    let was_read = || raws.iter().flatten().any(|raw| ledger::has_entries(raw, ledger::INITIAL).unwrap_or(false));
+    match Listing::of(path, config) {
+        // Once it has been read, an export may be thrown away.
+        Err(_) if was_read() => Ok(None),
+        listing => Ok(Some(Box::new(Files::new(listing?, reading, ledger::INITIAL, raws)?))),
+    }
+}
+
+/// A run of whole records from one input.
+pub struct Chunk {
+    pub input: Arc<Input>,
+    /// The line, or the row, of its first record. Both count from 1.
+    pub first_line: u64,
+    pub body: Body,
+    /// The tables that have not read it yet, by their place in the list that the reader was given.
+    pub tables: Arc<[usize]>,
+    /// Its share of [`Reader::size`].
+    pub size: u64,
+}
+
+/// A file, or whatever else records are counted within.
+#[derive(Debug)]
+pub struct Input {
+    /// As it is shown in errors and stored in `_input`.
+    pub name: String,
+}
+
+pub enum Body {
+    Json(Bytes),
+    Csv(Arc<csv::Layout>, Bytes),
+    /// A row group, left for the core that decodes it to read.
+    Parquet(Arc<ParquetFile>, usize),
+    Rows(RecordBatch),
+}
+
+impl Body {
+    /// About how much memory it takes once decoded.
+    pub fn memory(&self) -> usize {
+        match self {
+            Self::Json(text) => text.len() / 2,
+            Self::Csv(_, text) => text.len() * 2,
+            Self::Parquet(file, group) => file.memory_of(*group) as usize,
+            Self::Rows(batch) => batch.get_array_memory_size(),
+        }
+    }
+}
+
+/// One pass over what is new in a source, for several tables at once.
+pub trait Reader: Send {
+    /// Chunks come in the order of ingest.
+    fn next_chunk(&mut self) -> Result<Option<Chunk>>;
+
+    /// About how much there is to read, for the progress bar.
+    fn size(&self) -> u64;
+
+    /// Once every chunk has been taken, moves a table's bookmark past them. Says whether it moved.
+    fn bookmark(&mut self, table: usize, raw: &mut Draft) -> Result<bool>;
+
+    /// Why one table cannot go on though the others can, such as a gap after its own bookmark.
+    fn stops(&self, _table: usize) -> Option<crate::Error> {
+        None
+    }
+
+    /// What the user should know about this pass.
+    fn notes(&self) -> Vec<String> {
+        Vec::new()
+    }
+}

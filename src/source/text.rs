@@ -1,0 +1,218 @@
+//! Cutting JSON or CSV text between records, without parsing it.
+
+use std::io::Read;
+use std::sync::Arc;
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use memchr::{memchr_iter, memchr2, memchr3, memrchr, memrchr_iter, memrchr2};
+use xxhash_rust::xxh3::Xxh3;
+
+use super::ledger::Mark;
+use super::{Body, Reading, csv};
+use crate::{Error, Result};
+
+/// Large enough to be worth a task, and small enough to stay in cache from reading to parsing.
+const CHUNK_BYTES: usize = 2 << 20;
+pub const RECORD_BYTES_MAX: usize = 256 << 20;
+
+pub struct Text {
+    stream: Box<dyn Read + Send>,
+    /// Read from the stream, and not yet handed on.
+    buffer: Vec<u8>,
+    ended: bool,
+    size_hint: usize,
+    /// `None` for JSON.
+    csv: Option<Arc<csv::Layout>>,
+    digest: Xxh3,
+    offset: u64,
+    lines: u64,
+    /// The start of a line that was read before it had its newline, and that has grown since.
+    reopened: Vec<u8>,
+}
+
+impl Text {
+    pub fn open(stream: Box<dyn Read + Send>, path: &str, size_hint: u64, reading: &Reading) -> Result<Self> {
+        let encoding = reading.source.text_encoding();
+        let stream = DecodeReaderBytesBuilder::new()
+            .encoding(encoding)
+            .bom_override(true)
+            .strip_bom(true)
+            .utf8_passthru(true)
+            .build(stream);
+        let mut text = Self {
+            stream: Box::new(stream),
+            buffer: Vec::new(),
+            ended: false,
+            size_hint: size_hint.min(CHUNK_BYTES as u64) as usize,
+            csv: None,
+            digest: Xxh3::new(),
+            offset: 0,
+            lines: 0,
+            reopened: Vec::new(),
+        };
+        text.fill(CHUNK_BYTES)?;
+        if !is_json(path, &text.buffer, reading) {
+            // With no header yet there is no record either, and the buffer waits as it is.
+            let (layout, body_start) = csv::Layout::find(&text.buffer, reading)?;
+            text.take(body_start);
+            text.csv = Some(Arc::new(layout));
+        }
+        Ok(text)
+    }
+
+    /// Skips what an earlier run has read. Says `false` if that part is no longer what it was.
+    pub fn resume(&mut self, from: Mark) -> Result<bool> {
+        let mut last_line = Vec::new();
+        while self.offset < from.offset {
+            self.fill(CHUNK_BYTES)?;
+            let skipped = self.take(self.buffer.len().min((from.offset - self.offset) as usize));
+            if skipped.is_empty() {
+                return Ok(false);
+            }
+            if self.csv.is_some() {
+                last_line.extend(skipped);
+                last_line.drain(..memrchr2(b'\n', b'\r', &last_line).map_or(0, |end| end + 1));
+            }
+        }
+        self.fill(CHUNK_BYTES)?;
+        if self.buffer.first().is_some_and(|next| !b"\r\n".contains(next)) {
+            self.reopened = last_line;
+        }
+        Ok(self.offset == from.offset && self.digest.digest() == from.digest)
+    }
+
+    /// The next run of whole records, with its first line and its length.
+    pub fn next_body(&mut self) -> Result<Option<(u64, Body, u64)>> {
+        let mut wanted = CHUNK_BYTES;
+        let end = loop {
+            self.fill(wanted)?;
+            let end = match (&self.csv, self.ended) {
+                (Some(layout), ended) => self.csv_end(layout, ended),
+                (None, false) => json_break(&self.buffer).unwrap_or_else(|| last_value_end(&self.buffer).0),
+                (None, true) => json_end(&self.buffer),
+            };
+            if end > 0 || self.ended {
+                break end;
+            }
+            if wanted >= RECORD_BYTES_MAX {
+                return Err(Error::input(format!(
+                    "the record at line {} is over {} MiB",
+                    self.lines + 1,
+                    RECORD_BYTES_MAX >> 20
+                ))
+                .hint("look there for a quote or a brace that is never closed"));
+            }
+            wanted *= 2;
+        };
+        if end == 0 {
+            return Ok(None);
+        }
+        let first_line = self.lines + 1;
+        let mut text = self.take(end);
+        text.splice(..0, self.reopened.drain(..));
+        let body = match &self.csv {
+            Some(layout) => Body::Csv(layout.clone(), text.into()),
+            None => Body::Json(text.into()),
+        };
+        Ok(Some((first_line, body, end as u64)))
+    }
+
+    fn csv_end(&self, layout: &csv::Layout, ended: bool) -> usize {
+        match self.reopened.is_empty() {
+            true => layout.end_of_records(&self.buffer, ended),
+            false => layout
+                .end_of_records(&[&self.reopened[..], &self.buffer].concat(), ended)
+                .saturating_sub(self.reopened.len()),
+        }
+    }
+
+    pub fn mark(&self) -> Mark {
+        Mark { identity: 0, offset: self.offset, lines: self.lines, digest: self.digest.digest() }
+    }
+
+    pub fn is_unfinished(&self) -> bool {
+        self.ended && !self.buffer.trim_ascii().is_empty()
+    }
+
+    fn fill(&mut self, bytes: usize) -> Result<()> {
+        let missing = bytes.saturating_sub(self.buffer.len());
+        if !self.ended && missing > 0 {
+            self.buffer.reserve_exact(missing.min(self.size_hint + 1));
+            self.ended = self.stream.by_ref().take(missing as u64).read_to_end(&mut self.buffer)? < missing;
+        }
+        Ok(())
+    }
+
+    fn take(&mut self, bytes: usize) -> Vec<u8> {
+        let rest = self.buffer.split_off(bytes);
+        let taken = std::mem::replace(&mut self.buffer, rest);
+        self.digest.update(&taken);
+        self.offset += taken.len() as u64;
+        self.lines += memchr_iter(b'\n', &taken).count() as u64;
+        taken
+    }
+}
+
+fn is_json(path: &str, head: &[u8], reading: &Reading) -> bool {
+    let path = path.to_ascii_lowercase();
+    match path.trim_end_matches(".gz").trim_end_matches(".zst").rsplit('.').next() {
+        Some("json" | "jsonl" | "ndjson") => true,
+        Some("csv") => false,
+        _ => reading.expects_json || matches!(head.trim_ascii_start().first(), None | Some(b'{' | b'[')),
+    }
+}
+
+/// The end of the last line that ends one top-level value and is followed by another. In valid JSON
+/// two values meet with no comma between them nowhere else, so this needs no scan from the start.
+fn json_break(text: &[u8]) -> Option<usize> {
+    memrchr_iter(b'\n', text).take(4096).map(|newline| newline + 1).find(|&end| {
+        let (before, after) = (text[..end].trim_ascii_end(), text[end..].trim_ascii_start());
+        (before.ends_with(b"}") || before.ends_with(b"null"))
+            && after.first().is_some_and(|next| !b",]}".contains(next))
+    })
+}
+
+/// The end of the last whole top-level object, and whether anything after it is still open.
+fn last_value_end(text: &[u8]) -> (usize, bool) {
+    let (mut depth, mut end, mut at) = (0_usize, 0, 0);
+    while let Some(found) = memchr3(b'"', b'{', b'}', &text[at..]) {
+        at += found + 1;
+        match text[at - 1] {
+            b'{' => depth += 1,
+            b'}' => {
+                depth = depth.saturating_sub(1);
+                end = if depth == 0 { at } else { end };
+            }
+            _ => loop {
+                let Some(found) = text.get(at..).and_then(|rest| memchr2(b'"', b'\\', rest)) else {
+                    return (end, true);
+                };
+                at += found + 1;
+                if text[at - 1] == b'"' {
+                    break;
+                }
+                at += 1;
+            },
+        }
+    }
+    (end, depth > 0)
+}
+
+/// How much of the last text of a file is ready: all of it, unless its last line is a record cut short.
+fn json_end(text: &[u8]) -> usize {
+    let last_line = memrchr(b'\n', text).map_or(0, |newline| newline + 1);
+    if text[last_line..].trim_ascii().is_empty() {
+        return text.len();
+    }
+    let start = if text[last_line] == b'{' { last_line } else { json_break(text).unwrap_or(0) };
+    let rest = &text[start..];
+    match last_value_end(rest) {
+        // In a Kafka dump, the key before the tab belongs to the value after it.
+        (end, true) if rest[end..].starts_with(b"\t") => start,
+        (end, true) => start + end,
+        (_, false) if rest.ends_with(b"\t") || ["n", "nu", "nul"].iter().any(|cut| rest.ends_with(cut.as_bytes())) => {
+            start
+        }
+        (_, false) => text.len(),
+    }
+}

@@ -1,0 +1,9 @@
+//! The integration tests, in one binary so that the library is linked once.
+
+mod basics;
+mod feeds;
+mod history;
+mod interfaces;
+mod live;
+mod operations;
+mod support;
