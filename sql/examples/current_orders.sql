@@ -1,0 +1,2 @@
+-- The orders as they are now.
+SELECT id, item, amount, status FROM orders ORDER BY id;
