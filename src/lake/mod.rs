@@ -33,6 +33,11 @@ use crate::{ErrorKind, Result};
 /// Each lost race means that another run made progress, so this is only a guard against a fault.
 const ATTEMPTS_MAX: u32 = 64;
 
+/// A size at which the engine changes its ways. Unit tests use a tiny one, so that short logs reach every path.
+pub const fn sized(real: usize, in_tests: usize) -> usize {
+    if cfg!(test) { in_tests } else { real }
+}
+
 /// The time in microseconds since 1970. Tests supply their own.
 pub type Clock = Arc<dyn Fn() -> i64 + Send + Sync>;
 

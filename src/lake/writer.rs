@@ -16,15 +16,15 @@ use rayon::prelude::*;
 use super::log::Add;
 use super::stats::Stats;
 use super::store::Upload;
-use super::{DataFile, Lake, Table};
+use super::{DataFile, Lake, Table, sized};
 use crate::Result;
 use crate::change::bytes::ByteColumn;
 use crate::change::columns;
 
-const GROUP_ROWS_MAX: usize = 1 << 17;
+const GROUP_ROWS_MAX: usize = sized(1 << 17, 16);
 const GROUP_BYTES_MAX: usize = 32 << 20;
 /// A merge takes raw files whole where it can, so one must fit in a slice of the default budget.
-const FILE_ROWS_MAX: usize = 1 << 20;
+const FILE_ROWS_MAX: usize = sized(1 << 20, 48);
 const FILE_BYTES_MAX: usize = 160 << 20;
 /// Small pages let a probe skip most of a column.
 const PAGE_ROWS_MAX: usize = 8192;

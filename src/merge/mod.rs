@@ -13,6 +13,8 @@ mod recall;
 mod shape;
 mod slices;
 mod state;
+#[cfg(test)]
+mod tests;
 mod triage;
 
 use std::ops::AddAssign;

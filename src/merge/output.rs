@@ -20,10 +20,10 @@ use crate::Result;
 use crate::change::Op;
 use crate::change::columns as ours;
 use crate::lake::index::Found;
-use crate::lake::{DataFile, Draft, Table};
+use crate::lake::{DataFile, Draft, Table, sized};
 
 /// A smaller file is as quick to write anew, and then has no dead rows.
-const ADOPT_FROM_ROWS: usize = 4096;
+const ADOPT_FROM_ROWS: usize = sized(4096, 4);
 const ADOPT_FROM_LIVE_SHARE: f64 = 0.7;
 const GATHER_BYTES: u64 = 32 << 20;
 

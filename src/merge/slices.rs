@@ -9,10 +9,10 @@ use parquet::file::statistics::Statistics;
 
 use crate::Result;
 use crate::change::columns::{ARRIVAL, field};
-use crate::lake::{Fragment, Table};
+use crate::lake::{Fragment, Table, sized};
 
 /// What the fold holds for each event, besides its values.
-pub const EVENT_BYTES: u64 = 160;
+pub const EVENT_BYTES: u64 = sized(160, 200_000) as u64;
 
 pub struct Slice {
     pub fragments: Vec<Fragment>,

@@ -17,6 +17,9 @@ use crate::ingest::source_fields;
 use crate::lake::Table;
 use crate::merge::{Applied, Shape};
 
+/// Each sort in the definition sets some memory aside before it starts.
+const MEMORY_BYTES_MIN: usize = 512 << 20;
+
 /// Keys whose rows are wrong in one way.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
@@ -152,7 +155,7 @@ fn unsent_test(column: &str, null_keeps: bool) -> String {
 
 impl Check {
     fn new(memory_bytes: usize, tables: [(&str, &Table); 2]) -> Result<Self> {
-        let context = super::bare_session(memory_bytes, SessionConfig::new())?;
+        let context = super::bare_session(memory_bytes.max(MEMORY_BYTES_MIN), SessionConfig::new())?;
         for (name, table) in tables {
             context.register_table(name, Arc::new(Scan::of(table.clone())))?;
         }

@@ -13,18 +13,18 @@ use std::sync::Arc;
 use rayon::prelude::*;
 
 use self::segment::{Covered, Segment};
-use super::{DataFile, Fragment, Table};
+use super::{DataFile, Fragment, Table, sized};
 use crate::change::key::{self, Key, Print};
 use crate::{ErrorKind, Result};
 
 pub(super) const FOLDER: &str = "_silt/index";
 /// Fewer rows than this are quicker to scan than to index.
-const SCAN_ROWS_MAX: u64 = 1 << 16;
+const SCAN_ROWS_MAX: u64 = sized(1 << 16, 24) as u64;
 /// A segment is sorted in memory, at 16 bytes a row.
-const BUILD_ROWS_MAX: u64 = 1 << 22;
+const BUILD_ROWS_MAX: u64 = sized(1 << 22, 32) as u64;
 const MERGED_ROWS_MAX: u64 = 1 << 30;
 /// Segments of about one size are merged once there are this many.
-const MERGE_FROM_SEGMENTS: usize = 6;
+const MERGE_FROM_SEGMENTS: usize = sized(6, 3);
 
 /// The live rows of one file that have one of the keys.
 pub struct Found {

@@ -13,16 +13,16 @@ use rayon::prelude::*;
 use super::{FOLDER, Hit};
 use crate::Result;
 use crate::change::key::{self, Print};
-use crate::lake::Table;
+use crate::lake::{Table, sized};
 use crate::lake::store::{Blob, Entry};
 
 const ENTRY_BYTES: u64 = 16;
-const BLOCK_ENTRIES: usize = 128;
+const BLOCK_ENTRIES: usize = sized(128, 4);
 /// Blocks are read in runs short enough to stay in the processor's cache.
-const RUN_BLOCKS_MAX: usize = 64;
+const RUN_BLOCKS_MAX: usize = sized(64, 4);
 const GAP_BLOCKS_MAX: usize = 2;
 /// How many entries a merge holds at once.
-const MERGE_ENTRIES: usize = 1 << 20;
+const MERGE_ENTRIES: usize = sized(1 << 20, 16);
 
 /// Data files whose rows are numbered one after another.
 pub struct Covered {

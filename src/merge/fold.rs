@@ -3,9 +3,6 @@
 //! The fold replays events in log order. It reads no file and copies no value: a row in its result
 //! only says which event each of its values comes from.
 
-#[cfg(test)]
-mod tests;
-
 use std::collections::{HashMap, HashSet};
 
 use siphasher::sip128::{Hasher128, SipHasher13};
