@@ -146,25 +146,32 @@ pub struct FrameBuilder {
 impl FrameBuilder {
     pub fn push(&mut self, line: u64, row: &(impl Row + ?Sized)) -> Result<()> {
         let (index, width, mut next) = (self.lines.len(), self.columns.len(), 0);
-        row.for_each(|name, cell| {
-            // Records nearly always list their fields in the same order.
-            let place = match self.columns.get_index(next) {
-                Some((expected, _)) if expected == name => next,
-                _ if self.columns.len() > COLUMNS_MAX => return,
-                _ => self
-                    .columns
-                    .get_index_of(name)
-                    .unwrap_or_else(|| self.columns.insert_full(name.to_owned(), CellsBuilder::default()).0),
-            };
-            self.columns[place].set(index, &cell);
-            next = place + 1;
-        });
+        row.for_each(
+            #[inline(always)]
+            |name, cell| {
+                // Records nearly always list their fields in the same order.
+                let expected = self.columns.get_index(next).is_some_and(|(expected, _)| expected == name);
+                if let Some(place) = if expected { Some(next) } else { self.place_of(name) } {
+                    self.columns[place].set(index, &cell);
+                    next = place + 1;
+                }
+            },
+        );
         check_width(self.columns.len()).inspect_err(|_| {
             self.columns.truncate(width);
             self.columns.values_mut().for_each(|cells| cells.truncate(index));
         })?;
         self.lines.push(line);
         Ok(())
+    }
+
+    /// `None` once there are too many columns to add another.
+    #[cold]
+    fn place_of(&mut self, name: &str) -> Option<usize> {
+        let has_room = self.columns.len() <= COLUMNS_MAX;
+        self.columns
+            .get_index_of(name)
+            .or_else(|| has_room.then(|| self.columns.insert_full(name.to_owned(), CellsBuilder::default()).0))
     }
 
     /// The text that the newest row has in a column.

@@ -20,7 +20,8 @@ pub enum Type {
 #[derive(Clone, Copy)]
 struct Node {
     kind: Type,
-    escaped: bool,
+    /// Its text is not simply its span: it has escapes, or may have spaces between values.
+    needs_work: bool,
     /// A string's span leaves out its quotes.
     start: u32,
     end: u32,
@@ -78,30 +79,37 @@ impl<'a> Json<'a> {
         (self.kind() != Type::Null).then_some(self)
     }
 
+    #[inline]
     pub fn is_object(self) -> bool {
         self.kind() == Type::Object
     }
 
     /// As written. A string comes without its quotes, and with its escapes.
-    #[inline]
+    #[inline(always)]
     pub fn raw(self) -> &'a str {
-        &self.text[self.nodes[0].start as usize..self.nodes[0].end as usize]
+        self.text.get(self.nodes[0].start as usize..self.nodes[0].end as usize).unwrap_or_default()
     }
 
     /// A string's content, or any other value as JSON with no spaces.
-    #[inline]
+    #[inline(always)]
     pub fn text(self) -> Cow<'a, str> {
-        match self.nodes[0] {
-            Node { kind: Type::Array | Type::Object, .. } if self.raw().contains([' ', '\n', '\t', '\r']) => {
-                let mut compact = String::new();
-                self.write(&mut compact);
-                compact.into()
-            }
-            Node { escaped: true, start, end, .. } => {
-                serde_json::from_str::<String>(&self.text[start as usize - 1..=end as usize]).unwrap_or_default().into()
-            }
-            _ => self.raw().into(),
+        if self.nodes[0].needs_work { self.worked_text() } else { self.raw().into() }
+    }
+
+    #[cold]
+    fn worked_text(self) -> Cow<'a, str> {
+        let Node { kind, start, end, .. } = self.nodes[0];
+        if kind == Type::String {
+            return serde_json::from_str::<String>(&self.text[start as usize - 1..=end as usize])
+                .unwrap_or_default()
+                .into();
         }
+        if memchr::memchr3(b' ', b'\n', b'\t', self.raw().as_bytes()).is_none() {
+            return self.raw().into();
+        }
+        let mut compact = String::new();
+        self.write(&mut compact);
+        compact.into()
     }
 
     /// Appends the value as JSON with no spaces.
@@ -123,30 +131,24 @@ impl<'a> Json<'a> {
     }
 
     /// A whole number, whether or not it is in quotes.
+    #[inline]
     pub fn integer(self) -> Option<i64> {
         self.raw().parse().ok()
     }
 
-    #[inline]
-    fn children(self) -> impl Iterator<Item = Self> {
-        let mut rest = &self.nodes[1..];
-        std::iter::from_fn(move || {
-            let nodes;
-            (nodes, rest) = rest.split_at(rest.first()?.length as usize);
-            Some(Self { text: self.text, nodes })
-        })
+    fn children(self) -> Children<'a> {
+        Children { text: self.text, nodes: &self.nodes[1..] }
     }
 
     /// An array's elements. Any other value has none.
     pub fn elements(self) -> impl Iterator<Item = Self> {
-        self.children().filter(move |_| self.kind() == Type::Array)
+        Children { text: self.text, nodes: if self.kind() == Type::Array { &self.nodes[1..] } else { &[] } }
     }
 
     /// An object's names and values. Any other value has none.
-    #[inline]
-    pub fn fields(self) -> impl Iterator<Item = (Cow<'a, str>, Self)> {
-        let mut children = self.children();
-        std::iter::from_fn(move || self.is_object().then(|| Some((children.next()?.text(), children.next()?)))?)
+    #[inline(always)]
+    pub fn fields(self) -> Fields<'a> {
+        Fields(Children { text: self.text, nodes: if self.is_object() { &self.nodes[1..] } else { &[] } })
     }
 
     /// The value under a name, unless it is null.
@@ -161,6 +163,34 @@ impl<'a> Json<'a> {
     /// The value at a dotted path such as `source.lsn`, unless it is null.
     pub fn at(self, path: &str) -> Option<Self> {
         path.split('.').try_fold(self, Self::get)
+    }
+}
+
+struct Children<'a> {
+    text: &'a str,
+    nodes: &'a [Node],
+}
+
+impl<'a> Iterator for Children<'a> {
+    type Item = Json<'a>;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Json<'a>> {
+        let nodes;
+        (nodes, self.nodes) = self.nodes.split_at_checked(self.nodes.first()?.length as usize)?;
+        Some(Json { text: self.text, nodes })
+    }
+}
+
+/// A type of its own, since this is the innermost loop of every JSON format and must be inlined.
+pub struct Fields<'a>(Children<'a>);
+
+impl<'a> Iterator for Fields<'a> {
+    type Item = (Cow<'a, str>, Json<'a>);
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Self::Item> {
+        Some((self.0.next()?.text(), self.0.next()?))
     }
 }
 
@@ -206,8 +236,8 @@ impl Parser<'_> {
     }
 
     #[inline(always)]
-    fn leaf(&mut self, kind: Type, escaped: bool, start: usize, end: usize) {
-        self.nodes.push(Node { kind, escaped, start: start as u32, end: end as u32, length: 1 });
+    fn leaf(&mut self, kind: Type, needs_work: bool, start: usize, end: usize) {
+        self.nodes.push(Node { kind, needs_work, start: start as u32, end: end as u32, length: 1 });
     }
 
     fn container(&mut self, start: usize, depth: usize, kind: Type, close: u8) -> Result<usize, Fault> {
@@ -215,7 +245,7 @@ impl Parser<'_> {
             return Err(self.fault(start, "it is nested over 128 deep"));
         }
         let index = self.nodes.len();
-        self.leaf(kind, false, start, start);
+        self.leaf(kind, true, start, start);
         let (mut at, mut next) = self.token(start + 1);
         while next != close {
             if kind == Type::Object {

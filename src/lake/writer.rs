@@ -1,7 +1,6 @@
 //! Writing batches into new data files, encoded on all cores.
 
 use std::collections::HashSet;
-use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, RecordBatch};
 use arrow::datatypes::{DataType, SchemaRef};
@@ -31,6 +30,7 @@ const PAGE_ROWS_MAX: usize = 8192;
 /// As in other Delta writers, the log has statistics for this many columns, besides ours and the key.
 const DESCRIBED_COLUMNS_MAX: usize = 32;
 const SAMPLE_ROWS: usize = 512;
+const SAMPLE_VALUE_BYTES: usize = 4096;
 /// Under this many rows, handing columns to other threads costs more than it saves.
 const PARALLEL_FROM_ROWS: usize = 2048;
 
@@ -161,24 +161,26 @@ impl Writer {
             .set_statistics_truncate_length(Some(256))
             .set_data_page_row_count_limit(PAGE_ROWS_MAX)
             .set_write_batch_size(PAGE_ROWS_MAX / 4);
-        let Some(sample) = first.batches.iter().max_by_key(|batch| batch.num_rows()) else {
+        let Some(rows) = first.batches.iter().max_by_key(|batch| batch.num_rows()) else {
             return Ok(properties.build());
         };
-        for (index, (field, values)) in self.schema.fields().iter().zip(sample.columns()).enumerate() {
+        for (index, (field, values)) in self.schema.fields().iter().zip(rows.columns()).enumerate() {
             let path = || ColumnPath::new(vec![field.name().clone()]);
             let text = matches!(field.data_type(), DataType::Utf8 | DataType::Binary);
-            let repetitive = text && is_repetitive(values)?;
-            if repetitive {
+            let sample = if text { Sample::of(values)? } else { Sample::default() };
+            if sample.is_repetitive {
                 properties = properties.set_column_dictionary_enabled(path(), true);
             } else if is_stored_as_integer(field.data_type()) {
-                properties = properties
-                    .set_column_encoding(path(), Encoding::DELTA_BINARY_PACKED)
-                    .set_column_compression(path(), Compression::UNCOMPRESSED);
+                properties = properties.set_column_encoding(path(), Encoding::DELTA_BINARY_PACKED);
+                properties = properties.set_column_compression(path(), Compression::UNCOMPRESSED);
+            } else if sample.resists_packing && !self.lake.store.is_remote() {
+                // From a disk, reading the extra bytes takes less time than unpacking them would.
+                properties = properties.set_column_compression(path(), Compression::UNCOMPRESSED);
             }
             // Bounds on free text are slow to find and rarely rule out a file.
             if columns::is_ours(field.name())
                 || self.key.contains(field.name())
-                || (index < DESCRIBED_COLUMNS_MAX && (repetitive || !text))
+                || (index < DESCRIBED_COLUMNS_MAX && (sample.is_repetitive || !text))
             {
                 properties = properties.set_column_statistics_enabled(path(), EnabledStatistics::Chunk);
             }
@@ -221,9 +223,28 @@ fn is_stored_as_integer(data_type: &DataType) -> bool {
     data_type.is_integer() || data_type.is_temporal() || matches!(data_type, DataType::Decimal128(..=18, _))
 }
 
-fn is_repetitive(values: &ArrayRef) -> Result<bool> {
-    let column = ByteColumn::new(&Arc::clone(values))?;
-    let sample: Vec<&[u8]> =
-        (0..values.len()).step_by(values.len() / SAMPLE_ROWS + 1).filter_map(|row| column.get(row)).collect();
-    Ok(sample.iter().collect::<HashSet<_>>().len() * 4 <= sample.len() * 3)
+/// What some values of a text column say of the rest.
+#[derive(Default)]
+struct Sample {
+    is_repetitive: bool,
+    /// Snappy would not halve it.
+    resists_packing: bool,
+}
+
+impl Sample {
+    fn of(values: &ArrayRef) -> Result<Self> {
+        let column = ByteColumn::new(values)?;
+        let rows = (0..values.len()).step_by(values.len() / SAMPLE_ROWS + 1);
+        let sample: Vec<&[u8]> = rows.filter_map(|row| column.get(row)).collect();
+        let mut plain = Vec::new();
+        for value in &sample {
+            plain.extend((value.len() as u32).to_le_bytes());
+            plain.extend(&value[..value.len().min(SAMPLE_VALUE_BYTES)]);
+        }
+        let packed = || snap::raw::Encoder::new().compress_vec(&plain).map_or(0, |packed| packed.len());
+        Ok(Self {
+            is_repetitive: sample.iter().collect::<HashSet<_>>().len() * 4 <= sample.len() * 3,
+            resists_packing: sample.len() >= SAMPLE_ROWS / 16 && packed() * 2 > plain.len(),
+        })
+    }
 }

@@ -112,7 +112,7 @@ impl Job<'_> {
             self.apply_pending(Merge::new(raw, &shape, cuts, draft, applied, self.memory_bytes)?, raw, &raw_state)?;
         if self.mode != Mode::DryRun {
             applied.save(&mut draft)?;
-            *target = commit_and_index(draft, &shape)?;
+            *target = commit_and_index(draft, &shape, counts.inserted + counts.updated)?;
         }
         Ok(counts)
     }
@@ -137,9 +137,9 @@ impl Job<'_> {
     }
 }
 
-fn commit_and_index(draft: Draft, shape: &Shape) -> Result<Table> {
+fn commit_and_index(draft: Draft, shape: &Shape, new_rows: u64) -> Result<Table> {
     let table = draft.commit("MERGE")?;
     // The index is only derived data: if this fails, the next probe makes it.
-    let _ = shape.key_of(&table).and_then(|key| Index::of(&table, &key).refresh(&shape.open_files(&table)));
+    let _ = shape.key_of(&table).and_then(|key| Index::of(&table, &key).refresh(&shape.open_files(&table), new_rows));
     Ok(table)
 }

@@ -23,7 +23,11 @@ fn the_latest_position_wins_in_any_order() {
         for order in [story.to_owned(), backwards.join("|")] {
             let sandbox = Sandbox::debezium("");
             sandbox.play(&order);
-            assert_eq!(sandbox.read_with_deltalake("current/orders", "SELECT id, v FROM t ORDER BY id"), expected, "{order}");
+            assert_eq!(
+                sandbox.read_with_deltalake("current/orders", "SELECT id, v FROM t ORDER BY id"),
+                expected,
+                "{order}"
+            );
         }
     }
 }
@@ -37,7 +41,8 @@ fn recorded_streams_end_as_their_source_tables() {
         ("mysql_orders", "key = ['id']\nexclude = ['tracking', 'synced_at']"),
     ];
     for (name, table) in recordings {
-        let (sandbox, folder) = (Sandbox::new("format = 'debezium'", table), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/recorded"));
+        let (sandbox, folder) =
+            (Sandbox::new("format = 'debezium'", table), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/recorded"));
         sandbox.write("inbox/events.jsonl.gz", std::fs::read(format!("{folder}/{name}.jsonl.gz")).unwrap());
         sandbox.run(&["sync"]);
         sandbox.run(&["verify", "--against", &format!("{folder}/{name}.csv")]);
@@ -47,22 +52,35 @@ fn recorded_streams_end_as_their_source_tables() {
 #[test]
 fn a_large_batch_is_masked_and_indexed_in_a_way_that_deltalake_reads() {
     let sandbox = Sandbox::new(ROWS, "key = ['id']\nhistory = true");
-    let lines = |keys: std::ops::Range<u32>, op: &str, base: u32| keys.map(|id| format!("{op},{},k{id},{base}\n", base + id)).collect::<String>();
+    let lines = |keys: std::ops::Range<u32>, op: &str, base: u32| {
+        keys.map(|id| format!("{op},{},k{id},{base}\n", base + id)).collect::<String>()
+    };
     sandbox.write("inbox/1.csv", format!("op,lsn,id,n\n{}", lines(0..70_000, "c", 0)));
     sandbox.run(&["sync"]);
-    sandbox.write("inbox/2.csv", format!("op,lsn,id,n\n{}{}", lines(0..5000, "u", 100_000), lines(4000..4500, "d", 200_000)));
+    sandbox.write(
+        "inbox/2.csv",
+        format!("op,lsn,id,n\n{}{}", lines(0..5000, "u", 100_000), lines(4000..4500, "d", 200_000)),
+    );
     let report: serde_json::Value = serde_json::from_str(&sandbox.run(&["sync", "--json"])).unwrap();
-    assert_eq!(report["tables"][0]["merged"], json!({ "events": 5500, "inserted": 0, "updated": 4500, "deleted": 500, "skipped": 500 }));
+    assert_eq!(
+        report["tables"][0]["merged"],
+        json!({ "events": 5500, "inserted": 0, "updated": 4500, "deleted": 500, "skipped": 500 })
+    );
     sandbox.run(&["maintain", "--retain", "7d"]);
     assert_eq!(sandbox.read_with_deltalake("current/orders", "SELECT count(id), sum(n) FROM t"), ["69500,450000000"]);
-    assert_eq!(sandbox.read_with_deltalake("history/orders", "SELECT count(id), count(_valid_to) FROM t"), ["75000,5500"]);
+    assert_eq!(
+        sandbox.read_with_deltalake("history/orders", "SELECT count(id), count(_valid_to) FROM t"),
+        ["75000,5500"]
+    );
     assert_eq!(sandbox.sql("SELECT n FROM orders WHERE id IN ('k7', 'k4100', 'k69999') ORDER BY n"), ["0", "100000"]);
 }
 
 #[test]
 fn a_table_with_checkpoints_reads_the_same_in_deltalake() {
     let sandbox = Sandbox::debezium("");
-    (1..=40).for_each(|position| sandbox.play(&format!("u({},v{position})@{position} c({},x)@{position}", position % 3, position + 10)));
+    (1..=40).for_each(|position| {
+        sandbox.play(&format!("u({},v{position})@{position} c({},x)@{position}", position % 3, position + 10))
+    });
     assert!(sandbox.path("warehouse/current/orders/_delta_log/_last_checkpoint").exists());
     let query = "SELECT id, v FROM t WHERE id < 12 ORDER BY id";
     assert_eq!(sandbox.read_with_deltalake("current/orders", query), ["0,v39", "1,v40", "2,v38", "11,x"]);
@@ -72,7 +90,8 @@ fn a_table_with_checkpoints_reads_the_same_in_deltalake() {
 #[test]
 fn an_idle_run_and_a_dry_run_write_nothing() {
     let sandbox = Sandbox::debezium("");
-    let commits = |layer: &str| std::fs::read_dir(sandbox.path(format!("warehouse/{layer}/orders/_delta_log"))).unwrap().count();
+    let commits =
+        |layer: &str| std::fs::read_dir(sandbox.path(format!("warehouse/{layer}/orders/_delta_log"))).unwrap().count();
     sandbox.play("c(1,a)@1 c(2,a)@2");
     sandbox.run(&["sync"]);
     assert_eq!((commits("raw"), commits("current")), (1, 1));
@@ -88,7 +107,9 @@ fn a_growing_file_is_read_from_where_it_stopped() {
     let text = json_lines(&events("c(1,a)@1 c(2,b)@2 c(3,c)@3"));
     let mut file = std::fs::File::create(sandbox.path("inbox/live.jsonl")).unwrap();
     let (first_end, second_end) = (text.find('\n').unwrap(), text.trim_end().rfind('\n').unwrap());
-    for (part, rows) in [(&text[..first_end], "1"), (&text[first_end..second_end - 9], "1"), (&text[second_end - 9..], "3")] {
+    for (part, rows) in
+        [(&text[..first_end], "1"), (&text[first_end..second_end - 9], "1"), (&text[second_end - 9..], "3")]
+    {
         file.write_all(part.as_bytes()).unwrap();
         sandbox.run(&["sync"]);
         assert_eq!(sandbox.sql("SELECT count(*) FROM raw.orders"), [rows]);
@@ -123,9 +144,15 @@ fn one_source_feeds_many_tables_and_one_added_later_starts_from_the_beginning() 
     let sandbox = Sandbox::debezium("");
     let mut person = envelope("c", 2, json!({ "name": "Ada" }));
     person["source"]["table"] = json!("People");
-    sandbox.write("inbox/dump", format!("{{\"id\":1}}\t{}\n{{\"name\":\"Ada\"}}\t{person}\n{{\"id\":9}}\tnull\n", events("c(1,a)@1")[0]));
+    sandbox.write(
+        "inbox/dump",
+        format!("{{\"id\":1}}\t{}\n{{\"name\":\"Ada\"}}\t{person}\n{{\"id\":9}}\tnull\n", events("c(1,a)@1")[0]),
+    );
     sandbox.fails(&["sync"], 0, &["no table takes shop.public.People"]);
-    sandbox.configure("format = 'debezium'", "key = ['id']\n[tables.people]\nsource = 'shop'\n[tables.outbox]\nsource = 'shop'\nfrom = 'people'\nkey = []");
+    sandbox.configure(
+        "format = 'debezium'",
+        "key = ['id']\n[tables.people]\nsource = 'shop'\n[tables.outbox]\nsource = 'shop'\nfrom = 'people'\nkey = []",
+    );
     sandbox.run(&["sync"]);
     assert_eq!(sandbox.sql("SELECT name FROM people UNION ALL SELECT name FROM raw.outbox"), ["Ada", "Ada"]);
     assert_eq!(sandbox.sql("SELECT count(*) FROM raw.orders"), ["1"]);
@@ -164,7 +191,10 @@ fn standard_input_is_ingested() {
     let sandbox = Sandbox::debezium("");
     sandbox.run_with_input(&["ingest", "--source", "shop", "-"], json_lines(&events("c(1,a)@1")).as_bytes(), 0);
     sandbox.run(&["merge"]);
-    assert_eq!(sandbox.run(&["sql", "--format", "jsonl", "SELECT id, v, big FROM orders"]), "{\"id\":1,\"v\":\"a\",\"big\":null}\n");
+    assert_eq!(
+        sandbox.run(&["sql", "--format", "jsonl", "SELECT id, v, big FROM orders"]),
+        "{\"id\":1,\"v\":\"a\",\"big\":null}\n"
+    );
 }
 
 #[test]

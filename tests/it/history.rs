@@ -40,8 +40,12 @@ fn versions_are_the_same_in_any_order() {
 #[test]
 fn as_of_and_changes_read_history_at_source_times() {
     let sandbox = Sandbox::debezium("history = true");
-    sandbox.play("c(1,a)@1 c(2,a)@2 c(4,a)@3 u(1,b)@10 d(2)@11 c(3,n)@12 u(4,b)@13 u(4,a)@14 c(5,x)@15 d(5)@16 u(1,c)@20");
-    assert_eq!(sandbox.sql("SELECT id, v FROM as_of('orders', TIMESTAMP '2026-01-01 00:00:11') ORDER BY id"), ["1,b", "4,a"]);
+    sandbox
+        .play("c(1,a)@1 c(2,a)@2 c(4,a)@3 u(1,b)@10 d(2)@11 c(3,n)@12 u(4,b)@13 u(4,a)@14 c(5,x)@15 d(5)@16 u(1,c)@20");
+    assert_eq!(
+        sandbox.sql("SELECT id, v FROM as_of('orders', TIMESTAMP '2026-01-01 00:00:11') ORDER BY id"),
+        ["1,b", "4,a"]
+    );
     let changes = "SELECT _op, id, v FROM changes('orders', '2026-01-01 00:00:05', now()) ORDER BY id";
     assert_eq!(sandbox.sql(changes), ["u,1,c", "d,2,a", "c,3,n"]);
 }
@@ -52,7 +56,9 @@ fn every_debezium_type_is_exact() {
     sandbox.write("inbox/events.gz", include_bytes!("../recorded/pg_types.jsonl.gz"));
     sandbox.run(&["sync"]);
     sandbox.run(&["verify"]);
-    let distinct = |column: &str| sandbox.sql(&format!("SELECT DISTINCT {column} FROM orders WHERE {column} IS NOT NULL ORDER BY 1"));
+    let distinct = |column: &str| {
+        sandbox.sql(&format!("SELECT DISTINCT {column} FROM orders WHERE {column} IS NOT NULL ORDER BY 1"))
+    };
     assert_eq!(distinct("wide").last().unwrap(), "9999999999999999999999999999.9999999999");
     assert_eq!(distinct("dbl"), ["-inf", "-2.5e-300", "0.1", "1e308", "inf", "NaN"]);
     assert_eq!(distinct("day_inf"), ["0001-01-01", "2030-01-01", "9999-12-31"]);
@@ -66,7 +72,10 @@ fn every_debezium_type_is_exact() {
 
 #[test]
 fn inferred_types_widen_to_the_same_values_in_any_order() {
-    let rows = [json!({ "n": 9_007_199_254_740_993_i64, "mixed": 2.0, "late": null }), json!({ "n": 1.5, "mixed": "x", "late": 7 })];
+    let rows = [
+        json!({ "n": 9_007_199_254_740_993_i64, "mixed": 2.0, "late": null }),
+        json!({ "n": 1.5, "mixed": "x", "late": 7 }),
+    ];
     for order in [[0, 1], [1, 0]] {
         let sandbox = Sandbox::debezium("history = true");
         for place in order {
@@ -97,7 +106,10 @@ fn types_read_what_a_feed_without_a_schema_encodes() {
     let sandbox = Sandbox::debezium("");
     sandbox.deliver(&insert(1, json!({ "total": "BNI=", "day": 20454, "at": 1_767_225_600_000_001_i64 })));
     sandbox.run(&["sync"]);
-    sandbox.configure("format = 'debezium'", "key = ['id']\ntypes = { total = 'decimal(12,2)', day = 'date', at = 'timestamp(us)' }");
+    sandbox.configure(
+        "format = 'debezium'",
+        "key = ['id']\ntypes = { total = 'decimal(12,2)', day = 'date', at = 'timestamp(us)' }",
+    );
     sandbox.fails(&["sync"], 1, &["`types` changed", "silt rebuild"]);
     sandbox.run(&["rebuild"]);
     assert_eq!(sandbox.sql("SELECT total, day, \"at\" FROM orders"), ["12.34,2026-01-01,2026-01-01T00:00:00.000001"]);
@@ -107,7 +119,10 @@ fn types_read_what_a_feed_without_a_schema_encodes() {
 
 #[test]
 fn awkward_column_names_work_in_every_command() {
-    let sandbox = Sandbox::new("format = 'debezium'", "key = ['Order No']\nhistory = true\nrename = { name = 'select' }\ntrack = ['select']");
+    let sandbox = Sandbox::new(
+        "format = 'debezium'",
+        "key = ['Order No']\nhistory = true\nrename = { name = 'select' }\ntrack = ['select']",
+    );
     let row = |name: &str, value: &str| json!({ "Order No": 1, name: value, "_batch_id": 5, "it's \"x\".#": "{{y}}" });
     sandbox.deliver(&[envelope("c", 1, row("name", "a")), envelope("u", 2, row("select", "b"))]);
     ["sync", "verify", "rebuild", "maintain"].iter().for_each(|command| drop(sandbox.run(&[command])));
@@ -118,7 +133,8 @@ fn awkward_column_names_work_in_every_command() {
 
 #[test]
 fn a_stopped_table_holds_up_no_other() {
-    let sandbox = Sandbox::debezium("schema_changes = 'stop'\n[tables.copy]\nsource = 'shop'\nfrom = 'orders'\nkey = ['id']");
+    let sandbox =
+        Sandbox::debezium("schema_changes = 'stop'\n[tables.copy]\nsource = 'shop'\nfrom = 'orders'\nkey = ['id']");
     sandbox.play("c(1,a)@1");
     sandbox.deliver(&insert(2, json!({ "fresh": true })));
     sandbox.fails(&["sync"], 1, &["orders: column `fresh` is new"]);
@@ -177,12 +193,22 @@ fn verify_finds_rows_that_differ() {
     let sandbox = Sandbox::debezium("");
     sandbox.play("c(1,a)@1 c(2,b)@2 c(3,c)@3");
     sandbox.write("export.csv", "id,v\n1,a\n2,other\n4,d\n");
-    sandbox.fails(&["verify", "--against", "export.csv"], 1, &["1 differ, such as key 2", "1 extra, such as key 3", "1 missing, such as key 4"]);
+    sandbox.fails(
+        &["verify", "--against", "export.csv"],
+        1,
+        &["1 differ, such as key 2", "1 extra, such as key 3", "1 missing, such as key 4"],
+    );
 
     sandbox.play("d(3)@4");
     let commit = "warehouse/current/orders/_delta_log/00000000000000000001.json";
     let text = std::fs::read_to_string(sandbox.path(commit)).unwrap();
-    sandbox.write(commit, text.lines().filter(|line| !line.contains("deletionVector\"") && !line.contains("\"remove\"")).collect::<Vec<_>>().join("\n"));
+    sandbox.write(
+        commit,
+        text.lines()
+            .filter(|line| !line.contains("deletionVector\"") && !line.contains("\"remove\""))
+            .collect::<Vec<_>>()
+            .join("\n"),
+    );
     sandbox.fails(&["verify"], 1, &["1 extra, such as key 3", "silt rebuild"]);
     sandbox.run(&["rebuild"]);
     sandbox.run(&["verify"]);

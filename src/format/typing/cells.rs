@@ -42,7 +42,7 @@ impl<'a> Cell<'a> {
     pub const NULL: Self = Self { kind: Kind::Null, text: Cow::Borrowed("") };
     pub const UNSENT: Self = Self { kind: Kind::Unsent, text: Cow::Borrowed("") };
 
-    #[inline]
+    #[inline(always)]
     pub fn of_json(json: Json<'a>) -> Self {
         let kind = match json.kind() {
             Type::Null => return Self::NULL,
@@ -129,12 +129,12 @@ impl Default for CellsBuilder {
 
 impl CellsBuilder {
     /// Sets the newest row. Rows that were skipped are absent, and a row set twice keeps the second value.
-    #[inline]
+    #[inline(always)]
     pub fn set(&mut self, row: usize, cell: &Cell<'_>) {
         self.set_bytes(row, cell.kind, cell.text.as_bytes());
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn set_bytes(&mut self, row: usize, kind: Kind, text: &[u8]) {
         if self.kinds.len() != row {
             self.resize(row);

@@ -7,7 +7,7 @@
 
 mod segment;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use rayon::prelude::*;
@@ -23,8 +23,8 @@ const SCAN_ROWS_MAX: u64 = sized(1 << 16, 24) as u64;
 /// A segment is sorted in memory, at 16 bytes a row.
 const BUILD_ROWS_MAX: u64 = sized(1 << 22, 32) as u64;
 const MERGED_ROWS_MAX: u64 = 1 << 30;
-/// Segments of about one size are merged once there are this many.
-const MERGE_FROM_SEGMENTS: usize = sized(6, 3);
+/// Segments of about one size are merged once one key could be in this many.
+const MERGE_FROM_SEGMENTS: usize = sized(8, 4);
 
 /// The live rows of one file that have one of the keys.
 pub struct Found {
@@ -90,9 +90,18 @@ impl<'a> Index<'a> {
         Ok(live.collect::<Result<Vec<_>>>()?.into_iter().filter(|found| !found.rows.is_empty()).collect())
     }
 
-    /// Indexes these files now if they are due, so that the next probe does not have to.
-    pub fn refresh(&self, files: &[Arc<DataFile>]) -> Result<()> {
-        self.cover(files).map(drop)
+    /// Indexes these files now if they are due, so that the next probe does not have to. A run that has
+    /// just written `new_rows` can also afford to merge segments of a few times that size into one.
+    pub fn refresh(&self, files: &[Arc<DataFile>], new_rows: u64) -> Result<()> {
+        let (mut segments, _) = self.cover(files)?;
+        segments.sort_by_key(Segment::rows);
+        let mut rows = 0;
+        let affordable = segments.iter().take_while(|segment| {
+            rows += segment.rows();
+            rows <= (2 * new_rows).min(MERGED_ROWS_MAX)
+        });
+        segments.truncate(affordable.count());
+        if Segment::depth(&segments) >= MERGE_FROM_SEGMENTS / 2 { self.merge(segments).map(drop) } else { Ok(()) }
     }
 
     /// The segments that cover any of `files`, and the files that are left to be scanned.
@@ -189,23 +198,35 @@ impl<'a> Index<'a> {
         Segment::write(self.table, self.key.signature(), covered, std::iter::once(Ok(entries)))
     }
 
-    /// Drops segments whose files are gone, and merges small ones, so that a probe reads only a few.
+    /// Drops segments whose files are gone, and merges those of one size, so that a probe reads only a few.
     fn tidy(&self, segments: Vec<Segment>) -> Result<Vec<Segment>> {
-        let is_live = |name: &str| self.table.files.contains_key(name);
-        let (mut kept, mut spent): (Vec<_>, Vec<_>) =
-            segments.into_iter().partition(|segment| segment.file_names().any(is_live));
-        kept.sort_by_key(|segment| std::cmp::Reverse(segment.rows()));
-        let rows_from = |first: usize| kept[first..].iter().map(Segment::rows).sum::<u64>();
-        let outweighed = (0..kept.len())
-            .find(|&first| kept[first].rows() * 3 <= rows_from(first) && rows_from(first) <= MERGED_ROWS_MAX);
-        if let Some(first) = outweighed.filter(|first| kept.len() - first >= MERGE_FROM_SEGMENTS) {
-            let merged = Segment::merge(self.table, self.key.signature(), &kept[first..], is_live)?;
-            spent.extend(kept.splice(first.., [merged]));
-        }
-        if !spent.is_empty() {
-            self.table.store().delete(&spent.into_iter().map(Segment::into_path).collect::<Vec<_>>())?;
-        }
-        Ok(kept)
+        let (kept, spent): (Vec<_>, Vec<_>) =
+            segments.into_iter().partition(|segment| segment.file_names().any(|name| self.is_live(name)));
+        self.delete(spent)?;
+        let mut classes: BTreeMap<u32, Vec<Segment>> = BTreeMap::new();
+        kept.into_iter().for_each(|segment| {
+            classes.entry(segment.rows().max(1).ilog(MERGE_FROM_SEGMENTS as u64)).or_default().push(segment)
+        });
+        let merged = classes.into_values().map(|class| {
+            let is_due = Segment::depth(&class) >= MERGE_FROM_SEGMENTS || class.len() >= 8 * MERGE_FROM_SEGMENTS;
+            let fits = class.iter().map(Segment::rows).sum::<u64>() <= MERGED_ROWS_MAX;
+            if is_due && fits { self.merge(class).map(|merged| vec![merged]) } else { Ok(class) }
+        });
+        Ok(merged.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
+    }
+
+    fn is_live(&self, file: &str) -> bool {
+        self.table.files.contains_key(file)
+    }
+
+    fn merge(&self, segments: Vec<Segment>) -> Result<Segment> {
+        let merged = Segment::merge(self.table, self.key.signature(), &segments, |name| self.is_live(name))?;
+        self.delete(segments).map(|()| merged)
+    }
+
+    fn delete(&self, segments: Vec<Segment>) -> Result<()> {
+        let paths: Vec<String> = segments.into_iter().map(Segment::into_path).collect();
+        if paths.is_empty() { Ok(()) } else { self.table.store().delete(&paths) }
     }
 }
 

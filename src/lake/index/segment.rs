@@ -1,11 +1,11 @@
 //! One file of the key index.
 //!
 //! It holds sorted 16-byte entries, each a print with a row number in its low bits; then the top half
-//! of every block's first entry; then the names and row counts of the files covered, as JSON; then a
+//! of every block's first entry, and of the last entry; then the names and row counts of the files covered, as JSON; then a
 //! checksum of all that follows the entries. Its name gives the key's signature and the entry count.
 
 use std::io::Write;
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use bytes::Bytes;
 use rayon::prelude::*;
@@ -13,8 +13,8 @@ use rayon::prelude::*;
 use super::{FOLDER, Hit};
 use crate::Result;
 use crate::change::key::{self, Print};
-use crate::lake::{Table, sized};
 use crate::lake::store::{Blob, Entry};
+use crate::lake::{Table, sized};
 
 const ENTRY_BYTES: u64 = 16;
 const BLOCK_ENTRIES: usize = sized(128, 4);
@@ -75,7 +75,7 @@ impl Segment {
             .split_last_chunk()
             .filter(|(rest, checksum)| crc32fast::hash(rest) == u32::from_le_bytes(**checksum));
         let Some((fences, files)) =
-            parts.and_then(|(rest, _)| rest.split_at_checked((rows as usize).div_ceil(BLOCK_ENTRIES) * 8))
+            parts.and_then(|(rest, _)| rest.split_at_checked((rows as usize).div_ceil(BLOCK_ENTRIES) * 8 + 8))
         else {
             return Ok(None);
         };
@@ -96,7 +96,7 @@ impl Segment {
             uuid::Uuid::new_v4().simple()
         ));
         let mut upload = table.store().create(&path)?;
-        let (mut trailer, mut written) = (Vec::new(), 0_usize);
+        let (mut trailer, mut written, mut last) = (Vec::new(), 0_usize, 0);
         for entries in portions {
             let entries = entries?;
             let first_in_block =
@@ -105,8 +105,9 @@ impl Segment {
             for run in entries.chunks(RUN_BLOCKS_MAX * BLOCK_ENTRIES * 4) {
                 upload.write_all(run.iter().map(|entry| entry.to_le_bytes()).collect::<Vec<_>>().as_flattened())?;
             }
-            written += entries.len();
+            (written, last) = (written + entries.len(), entries.last().copied().unwrap_or(last));
         }
+        trailer.extend(top(last).to_le_bytes());
         let fences = Bytes::copy_from_slice(&trailer);
         serde_json::to_writer(&mut trailer, &covered.files)?;
         trailer.extend(crc32fast::hash(&trailer).to_le_bytes());
@@ -173,7 +174,19 @@ impl Segment {
     }
 
     fn fences(&self) -> &[[u8; 8]] {
-        self.fences.as_chunks().0
+        self.fences[..self.fences.len() - 8].as_chunks().0
+    }
+
+    /// The top halves of its lowest and highest prints.
+    fn span(&self) -> RangeInclusive<u64> {
+        let top = |bytes: Option<&[u8; 8]>| bytes.map_or(0, |bytes| u64::from_le_bytes(*bytes));
+        top(self.fences.first_chunk())..=top(self.fences.last_chunk())
+    }
+
+    /// How many of these segments one key could be in. Rising integer keys give segments that do not overlap.
+    pub fn depth(segments: &[Self]) -> usize {
+        let holding = |top: u64| segments.iter().filter(|segment| segment.span().contains(&top)).count();
+        segments.iter().map(|segment| holding(*segment.span().start())).max().unwrap_or(0)
     }
 
     /// The blocks that may hold entries with this top half.
@@ -198,7 +211,10 @@ impl Segment {
         // Runs of blocks, each with the range of prints to look for in it.
         let mut runs: Vec<(Range<usize>, Range<usize>)> = Vec::new();
         let mut first = 0;
-        for (place, &print) in prints.iter().enumerate() {
+        let (span, before) = (self.span(), |limit: u64| prints.partition_point(|&print| top(print) < limit));
+        let within =
+            prints.iter().enumerate().skip(before(*span.start())).take_while(|(_, print)| top(**print) <= *span.end());
+        for (place, &print) in within {
             let blocks = self.blocks_from(first, top(print));
             first = blocks.start;
             match runs.last_mut() {

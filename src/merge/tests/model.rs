@@ -52,12 +52,14 @@ impl Change {
     }
 
     pub fn is_unsent(&self, column: usize, rules: Rules) -> bool {
-        self.values[column].is_none() || (rules.null_keeps && self.op == Op::Update && self.values[column] == Some(None))
+        self.values[column].is_none()
+            || (rules.null_keeps && self.op == Op::Update && self.values[column] == Some(None))
     }
 
     fn repeats(&self, other: &Self, rules: Rules) -> bool {
         let same_content = self.place == other.place && (self.op == Op::Truncate || self.values == other.values);
-        (self.op, self.key) == (other.op, other.key) && self.lsn(rules).map_or(same_content, |lsn| Some(lsn) == other.lsn(rules))
+        (self.op, self.key) == (other.op, other.key)
+            && self.lsn(rules).map_or(same_content, |lsn| Some(lsn) == other.lsn(rules))
     }
 }
 
@@ -65,7 +67,9 @@ impl Change {
 pub fn end_of_snapshot(delivered: &[Change], rules: Rules) -> Option<Change> {
     let start = delivered.iter().position(|change| !rules.is_flat && change.op == Op::Read && change.place.0 > 0)?;
     let place = delivered[start].place;
-    let ends = |change: &&Change| if change.op == Op::Read { change.is_last_of_snapshot && change.place == place } else { change.place > place };
+    let ends = |change: &&Change| {
+        if change.op == Op::Read { change.is_last_of_snapshot && change.place == place } else { change.place > place }
+    };
     let end = delivered[start..].iter().find(ends).filter(|_| rules.snapshots_are_complete)?;
     Some(Change { op: Op::Truncate, key: -1, place, is_last_of_snapshot: true, ..end.clone() })
 }
@@ -82,7 +86,8 @@ struct Key {
 
 /// `delivered` is in the order of ingest.
 pub fn replay(delivered: &[Change], rules: Rules) -> Tables {
-    let mut log: Vec<Change> = delivered.iter().filter(|change| change.op != Op::Truncate || rules.applies_truncates).cloned().collect();
+    let mut log: Vec<Change> =
+        delivered.iter().filter(|change| change.op != Op::Truncate || rules.applies_truncates).cloned().collect();
     log.extend(end_of_snapshot(delivered, rules));
     log.sort_by_key(|change| change.place);
     let (mut keys, mut tables) = (BTreeMap::<i64, Key>::new(), Tables::default());
@@ -98,7 +103,8 @@ pub fn replay(delivered: &[Change], rules: Rules) -> Tables {
             }
         };
         if change.op == Op::Truncate {
-            let is_cut = |key: &&mut Key| key.is_live && !(change.is_last_of_snapshot && key.written_at == change.place);
+            let is_cut =
+                |key: &&mut Key| key.is_live && !(change.is_last_of_snapshot && key.written_at == change.place);
             keys.values_mut().filter(is_cut).for_each(|key| delete(key, &mut tables));
             continue;
         }
@@ -110,7 +116,8 @@ pub fn replay(delivered: &[Change], rules: Rules) -> Tables {
             continue;
         }
         let is_partial = (0..2).any(|column| change.is_unsent(column, rules));
-        let kept = if change.op == Op::Insert && is_partial { handed_over.remove(&stem).flatten() } else { old.clone() };
+        let kept =
+            if change.op == Op::Insert && is_partial { handed_over.remove(&stem).flatten() } else { old.clone() };
         let row = [0, 1].map(|column| match change.is_unsent(column, rules) {
             true => kept.as_ref().and_then(|kept| kept[column].clone()),
             false => change.values[column].clone().flatten(),

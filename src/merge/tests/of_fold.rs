@@ -20,7 +20,15 @@ impl Log for InMemory {
 
     fn event(&self, id: RowId) -> Event<'_> {
         let (change, position, unsent, lsn) = &self.changes[id as usize];
-        Event { key: change.key as usize, op: change.op, position, time: change.time, lsn: *lsn, arrival: id.into(), unsent }
+        Event {
+            key: change.key as usize,
+            op: change.op,
+            position,
+            time: change.time,
+            lsn: *lsn,
+            arrival: id.into(),
+            unsent,
+        }
     }
 
     fn value(&self, id: RowId, column: usize) -> Option<&[u8]> {
@@ -35,7 +43,8 @@ fn the_fold_equals_a_plain_replay() {
         let applied = delivered.iter().filter(|change| change.op != Op::Truncate || rules.applies_truncates).cloned();
         let changes = applied.chain(model::end_of_snapshot(&delivered, rules)).map(|change| {
             let position = format!("{:05}.{:05}.{}", change.place.0, change.place.1, change.place.2);
-            let unsent = Some([0, 1].map(|column| change.is_unsent(column, rules)).to_vec()).filter(|unsent| unsent.contains(&true));
+            let unsent = Some([0, 1].map(|column| change.is_unsent(column, rules)).to_vec())
+                .filter(|unsent| unsent.contains(&true));
             let lsn = change.lsn(rules).filter(|_| change.key >= 0);
             (change, position, unsent.unwrap_or_default(), lsn)
         });
@@ -46,7 +55,9 @@ fn the_fold_equals_a_plain_replay() {
         Repeats::suspect(&log, &order).remove(&log, &mut order);
         let folded = fold::replay(&log, &order, &[], Some(if rules.tracks_big { &[0, 1] } else { &[0] }));
 
-        let row = |values| [0, 1].map(|column| log.changes[folded.source(values, column)? as usize].0.values[column].clone()?);
+        let row = |values| {
+            [0, 1].map(|column| log.changes[folded.source(values, column)? as usize].0.values[column].clone()?)
+        };
         let key = |version: fold::Version| log.event(version.opened_by).key as i64;
         let mut tables = Tables::default();
         for (state, version) in folded.keys.iter().filter_map(|state| Some((state, state.version?))) {
@@ -54,7 +65,10 @@ fn the_fold_equals_a_plain_replay() {
             tables.current.extend((state.is_live || rules.soft_deletes).then_some(present));
             tables.history.extend(state.is_live.then(|| (key(version), version.from, None, row(version.values))));
         }
-        let closed = folded.closed.iter().map(|closed| (key(closed.version), closed.version.from, Some(closed.to), row(closed.version.values)));
+        let closed = folded
+            .closed
+            .iter()
+            .map(|closed| (key(closed.version), closed.version.from, Some(closed.to), row(closed.version.values)));
         tables.history.extend(closed);
         assert_eq!(tables.sorted(), model::replay(&delivered, rules), "seed {seed}: {rules:?}");
     }

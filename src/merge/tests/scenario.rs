@@ -21,7 +21,13 @@ impl Scenario {
             applies_truncates: random.u8(..5) > 0,
             snapshots_are_complete: random.u8(..4) > 0,
         };
-        let mut writer = Writer { rules, keys: random.i64(1..40), has_partial_rows: !rules.is_flat && random.bool(), lsn: 0, log: Vec::new() };
+        let mut writer = Writer {
+            rules,
+            keys: random.i64(1..40),
+            has_partial_rows: !rules.is_flat && random.bool(),
+            lsn: 0,
+            log: Vec::new(),
+        };
         if !rules.is_flat {
             writer.snapshot(random, 0);
         }
@@ -44,7 +50,10 @@ impl Scenario {
         }
         // The one order that is needed: a second snapshot starts after the first, and before what follows it.
         if log.len() > before_second {
-            let opens = |first: usize| delivered.iter().filter(|(_, index, _)| *index >= first).map(|(at, ..)| *at).fold(f64::MAX, f64::min) - 0.001;
+            let opens = |first: usize| {
+                delivered.iter().filter(|(_, index, _)| *index >= first).map(|(at, ..)| *at).fold(f64::MAX, f64::min)
+                    - 0.001
+            };
             let openers = [(opens(0) - 1.0, 0), (opens(before_second), before_second)];
             delivered.extend(openers.map(|(at, index)| (at, index, log[index].clone())));
         }
@@ -84,7 +93,14 @@ impl Writer {
         };
         // Now and then a clock runs backwards.
         let time = 100 + place.1 - if op != Op::Read && (place.1 * 7 + key) % 8 == 0 { key % 4 } else { 0 };
-        Change { op, key: if op == Op::Truncate { 0 } else { key }, values, place: (place.0, place.1, step), time, is_last_of_snapshot: false }
+        Change {
+            op,
+            key: if op == Op::Truncate { 0 } else { key },
+            values,
+            place: (place.0, place.1, step),
+            time,
+            is_last_of_snapshot: false,
+        }
     }
 
     fn snapshot(&mut self, random: &mut Rng, lsn: i64) {

@@ -22,14 +22,18 @@ fn check(seed: u64) {
     let random = &mut fastrand::Rng::with_seed(seed);
     let Scenario { rules, delivered } = Scenario::new(random);
     let folder = tempfile::tempdir().unwrap();
-    let (write, memory) = (["deletion-vectors", "copy-on-write"][usize::from(random.u8(..4) == 0)], ["16MiB", "1GiB"][random.usize(..2)]);
-    let (text_keys, history_from) = (random.bool(), if random.u8(..5) == 0 { random.usize(..delivered.len()) } else { 0 });
+    let (write, memory) =
+        (["deletion-vectors", "copy-on-write"][usize::from(random.u8(..4) == 0)], ["16MiB", "1GiB"][random.usize(..2)]);
+    let (text_keys, history_from) =
+        (random.bool(), if random.u8(..5) == 0 { random.usize(..delivered.len()) } else { 0 });
     let open = |history: bool| {
         std::fs::write(folder.path().join("silt.toml"), config(rules, write, memory, history)).unwrap();
         Project::open(folder.path().join("silt.toml")).unwrap()
     };
     let lake = Lake::new(std::sync::Arc::new(Local::new(folder.path().join("warehouse"))));
-    let passes = |report: crate::Report| report.into_result().map(drop).unwrap_or_else(|error| panic!("seed {seed}: {rules:?}: {error}"));
+    let passes = |report: crate::Report| {
+        report.into_result().map(drop).unwrap_or_else(|error| panic!("seed {seed}: {rules:?}: {error}"))
+    };
     std::fs::create_dir(folder.path().join("inbox")).unwrap();
 
     let (mut done, longest_run) = (0, random.usize(8..120));
@@ -79,7 +83,9 @@ fn record(change: &Change, rules: Rules, text_keys: bool) -> Value {
         return json!({ "op": op, "lsn": lsn, "at": change.time, "id": id, "v": v, "big": big });
     }
     let source = match change.op {
-        Op::Read => json!({ "lsn": last_commit, "snapshot": if change.is_last_of_snapshot { "last" } else { "true" }, "ts_ms": change.time * 1000 }),
+        Op::Read => {
+            json!({ "lsn": last_commit, "snapshot": if change.is_last_of_snapshot { "last" } else { "true" }, "ts_ms": change.time * 1000 })
+        }
         _ => json!({ "lsn": lsn, "sequence": format!("[\"{last_commit}\",\"{lsn}\"]"), "ts_ms": change.time * 1000 }),
     };
     json!({ "op": op, "source": source, if change.op == Op::Delete { "before" } else { "after" }: { "id": id, "v": v, "big": big } })
@@ -88,18 +94,25 @@ fn record(change: &Change, rules: Rules, text_keys: bool) -> Value {
 fn stored(lake: &Lake) -> Tables {
     let rows = |layer| {
         let table = lake.open(layer, "orders").unwrap();
-        let batches = table.fragments(&table.files()).unwrap().into_iter().map(move |fragment| fragment.read(table.schema()).unwrap());
+        let batches = table
+            .fragments(&table.files())
+            .unwrap()
+            .into_iter()
+            .map(move |fragment| fragment.read(table.schema()).unwrap());
         batches.flat_map(|batch| (0..batch.num_rows()).map(move |row| batch.slice(row, 1)))
     };
     let text = |row: &RecordBatch, name: &str| {
         let column = types::to_text(row.column_by_name(name)?).unwrap();
         column.is_valid(0).then(|| column.value(0).to_owned())
     };
-    let seconds = |row: &RecordBatch, name: &str| Some(time::parse(&text(row, name)?, time::UTC)?.micros / time::SECOND);
+    let seconds =
+        |row: &RecordBatch, name: &str| Some(time::parse(&text(row, name)?, time::UTC)?.micros / time::SECOND);
     let key = |row: &RecordBatch| text(row, "id").unwrap().parse().unwrap();
     let values = |row: &RecordBatch| [text(row, "v"), text(row, "big")];
     let is_deleted = |row: &RecordBatch| text(row, "_deleted").is_some_and(|flag| flag == "true");
-    let current = rows(Layer::Current).map(|row| (key(&row), values(&row), seconds(&row, "_changed_at").unwrap(), is_deleted(&row)));
-    let history = rows(Layer::History).map(|row| (key(&row), seconds(&row, "_valid_from").unwrap(), seconds(&row, "_valid_to"), values(&row)));
+    let current = rows(Layer::Current)
+        .map(|row| (key(&row), values(&row), seconds(&row, "_changed_at").unwrap(), is_deleted(&row)));
+    let history = rows(Layer::History)
+        .map(|row| (key(&row), seconds(&row, "_valid_from").unwrap(), seconds(&row, "_valid_to"), values(&row)));
     Tables { current: current.collect(), history: history.collect() }.sorted()
 }
