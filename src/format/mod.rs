@@ -13,6 +13,6 @@ pub mod typing;
 
 pub use self::changes::{Changes, Decoded, Mark, Reject};
 pub use self::collector::Route;
-pub use self::decode::decode;
+pub use self::decode::{decode, excerpt, to_json_lines};
 pub use self::feeds::Format;
 pub use self::frame::{Column, Faults, Frame, Values, check_width};

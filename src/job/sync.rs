@@ -52,9 +52,13 @@ impl Project {
         let read = |ingest: &mut Ingest<'_>, tables| {
             ingest.read(&mut Single::spooled(name, &copy, &ingest.reading()?, tables)?)
         };
-        Ok(self.report(|report| {
-            report.tables = self.ingest_source(source, &read, report).into_iter().map(Ongoing::finish).collect()
-        }))
+        Ok(self.report(|report| self.ingest_with(source, &read, report)))
+    }
+
+    /// Appends what `read` reads to the raw tables of one source.
+    pub(super) fn ingest_with(&self, source: &SourceConfig, read: ReadInput<'_>, report: &mut Report) {
+        let ingested = self.ingest_source(source, read, report);
+        report.tables.extend(ingested.into_iter().map(Ongoing::finish));
     }
 
     /// Appends Arrow batches to the raw tables of one source, as if they were a Parquet file, and applies them.

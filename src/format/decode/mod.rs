@@ -1,12 +1,14 @@
 //! From the bytes of a chunk to the records that a feed reads, whatever kind of file they were in.
 
 mod csv;
+pub mod excerpt;
 mod json;
 mod tabular;
 
 use arrow::array::RecordBatch;
 
 pub use self::json::Record;
+pub use self::tabular::to_json_lines;
 use super::collector::Collector;
 use super::feeds::{Envelopes, Format};
 use super::frame::FrameBuilder;
