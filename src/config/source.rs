@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Deserializer};
 
-use super::live::{Connection, Url};
+use super::live::{Connection, OnGap, Url};
 use super::parse::{names, parsed};
 use crate::change::position::RESTARTS_MAX;
 use crate::change::time::{self, Tz};
@@ -26,6 +26,8 @@ pub struct SourceConfig {
     pub connection: Connection,
     #[serde(default, deserialize_with = "parsed")]
     pub look_back: Option<humantime::Duration>,
+    #[serde(default)]
+    pub on_gap: OnGap,
     pub op: Option<String>,
     #[serde(default, deserialize_with = "names")]
     pub position: Option<Vec<String>>,

@@ -4,7 +4,7 @@ mod catalog;
 mod functions;
 mod prune;
 mod scan;
-mod template;
+pub mod template;
 pub mod verify;
 
 use std::sync::Arc;
