@@ -75,3 +75,17 @@ impl<'a> Number<'a> {
         canonical.parse::<f64>().is_ok_and(|double| double.to_string() == canonical)
     }
 }
+
+/// A big-endian two's-complement integer of any length, over ten to the `scale`, in plain digits.
+pub fn unscaled_text(bytes: &[u8], scale: i64) -> Option<String> {
+    // PostgreSQL's own limits, beyond which printing would only burn time.
+    if bytes.len() > 64 << 10 || scale.unsigned_abs() > 1 << 17 {
+        return None;
+    }
+    let signed = num_bigint::BigInt::from_signed_bytes_be(bytes).to_string();
+    let (sign, digits) = signed.split_at(usize::from(signed.starts_with('-')));
+    let zeros = "0".repeat(scale.unsigned_abs() as usize);
+    let padded = if scale < 0 { format!("{digits}{zeros}") } else { format!("{zeros}{digits}") };
+    let (whole, fraction) = padded.split_at(padded.len() - scale.max(0) as usize);
+    Some(Number::parse(&format!("{sign}{whole}.{fraction}"))?.canonical())
+}

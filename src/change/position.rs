@@ -3,6 +3,7 @@
 //! `02d900.d870.2` is epoch `0`, phase `2`, the fields 900 and 870, and step `2`. A field ends in `.`,
 //! and a run of digits or letters starts with a letter that gives its length, so 9 sorts before 10.
 
+use super::Op;
 use super::number::Number;
 use super::time::{self, Instant};
 
@@ -23,6 +24,18 @@ pub enum Step {
     /// The delete half of a key change comes before the insert half.
     Removal = b'1' as isize,
     Change = b'2' as isize,
+}
+
+impl Step {
+    /// For a feed in which changes that share a position are in the order of ingest.
+    pub fn in_turn(op: Op) -> Self {
+        if op == Op::Read { Self::Snapshot } else { Self::Change }
+    }
+
+    /// For a feed in which a delete comes before any change that shares its position.
+    pub fn removals_first(op: Op) -> Self {
+        if op == Op::Delete { Self::Removal } else { Self::in_turn(op) }
+    }
 }
 
 const EPOCHS: &[u8] = b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
@@ -52,6 +65,12 @@ impl Position {
     pub fn null(&mut self) -> &mut Self {
         self.0.push('.');
         self
+    }
+
+    /// Goes on with the fields and the step of another position.
+    pub fn finish_with(&mut self, rest: &str) -> &str {
+        self.0.push_str(rest.get(2..).unwrap_or_default());
+        &self.0
     }
 
     pub fn integer(&mut self, value: i64) -> &mut Self {

@@ -32,6 +32,8 @@ pub struct SourceConfig {
     #[serde(default, deserialize_with = "names")]
     pub position: Option<Vec<String>>,
     pub time: Option<String>,
+    pub payload: Option<String>,
+    pub table_column: Option<String>,
     #[serde(default, deserialize_with = "names")]
     pub columns: Option<Vec<String>>,
     pub delimiter: Option<char>,
@@ -64,8 +66,28 @@ impl SourceConfig {
         encoding_rs::Encoding::for_label(self.encoding.as_ref()?.as_bytes())
     }
 
+    /// Whether each file stands for the whole table, and so is read whole or not at all.
+    pub fn has_whole_files(&self) -> bool {
+        self.format == "snapshot"
+    }
+
+    /// A column that some of a feed's files have before those that `columns` names.
+    pub fn leading_column(&self) -> Option<&str> {
+        (self.format == "dms").then(|| self.op.as_deref().unwrap_or("Op"))
+    }
+
     pub(super) fn check(&self) -> Result<()> {
         super::live::check(self)?;
+        let format = self.format.as_str();
+        let misplaced = [
+            ("payload", self.payload.is_some() && format != "audit"),
+            ("table_column", self.table_column.is_some() && format != "audit"),
+            ("op", self.op.is_some() && matches!(format, "snapshot" | "wal2json")),
+            ("position", self.position.is_some() && format == "snapshot"),
+        ];
+        if let Some((setting, _)) = misplaced.iter().find(|(_, is_misplaced)| *is_misplaced) {
+            return Err(Error::config(format!("`{setting}` means nothing in the format `{format}`")).hint("remove it"));
+        }
         if let (Some(label), None) = (&self.encoding, self.text_encoding()) {
             return Err(
                 Error::config(format!("unknown encoding `{label}`")).hint("try \"windows-1252\" or \"utf-16le\"")

@@ -10,7 +10,7 @@ use super::{Faults, Frame};
 use crate::change::Op;
 use crate::{Error, Result};
 
-/// What an event says about snapshots. Ingest needs it to tell a second snapshot from the first.
+/// What an event says that only its neighbours give a meaning, such as its part in a snapshot.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Mark {
     #[default]
@@ -19,6 +19,30 @@ pub enum Mark {
     LastSnapshotRow,
     /// In the first transaction after a snapshot, which may have begun before it.
     FollowsSnapshot,
+    /// Its transaction began in an earlier chunk, so its position still lacks the first field.
+    InOpenTransaction,
+    /// A delete that is dropped if its key is also written at its position.
+    MayBeOldImage,
+}
+
+/// What changes need from, or say to, those in other chunks.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Context {
+    #[default]
+    None,
+    /// They are part of the export with this name, whose events share a position from the order of ingest.
+    Export(String),
+    /// The same, and the keys that the export lacks are deleted.
+    WholeTable(String),
+    /// The commit LSN of the transaction that is open after them, if one is.
+    Transaction(Option<String>),
+}
+
+impl Context {
+    pub fn no_transaction() -> Error {
+        Error::input("no `B` line with an `lsn` opens this row's transaction")
+            .hint("turn on `include-transaction` and deliver files in order, or set `position = []`")
+    }
 }
 
 /// Events of one source table. Every list has one item for each row of the frame.
@@ -38,6 +62,7 @@ pub struct Changes {
     pub origin: Option<Arc<str>>,
     /// The key columns, if the feed names them.
     pub key: Option<Arc<[String]>>,
+    pub context: Context,
 }
 
 impl Changes {
@@ -46,7 +71,23 @@ impl Changes {
         let rows = frame.len();
         let (positions, times) = (StringArray::new_null(rows), Int64Array::new_null(rows));
         let (marks, sparse) = (vec![Mark::None; rows], vec![false; rows]);
-        Self { frame, ops, positions, lsns: times.clone(), times, marks, sparse, origin: None, key: None }
+        Self {
+            frame,
+            ops,
+            positions,
+            lsns: times.clone(),
+            times,
+            marks,
+            sparse,
+            origin: None,
+            key: None,
+            context: Context::None,
+        }
+    }
+
+    /// No events, and only what there is to say.
+    pub fn empty(context: Context) -> Self {
+        Self { context, ..Self::new(Frame { columns: Vec::new(), lines: Vec::new() }, Vec::new()) }
     }
 
     pub fn len(&self) -> usize {
@@ -68,6 +109,7 @@ impl Changes {
             sparse: kept(&self.sparse, keep),
             origin: self.origin.clone(),
             key: self.key.clone(),
+            context: self.context.clone(),
         })
     }
 

@@ -7,7 +7,7 @@ use arrow::array::{Int64Builder, StringBuilder};
 
 use super::frame::{FrameBuilder, Row};
 use super::typing::Declared;
-use super::{Changes, Decoded, Mark, Reject};
+use super::{Changes, Context, Decoded, Mark, Reject};
 use crate::change::Op;
 use crate::change::position::{self, Step};
 use crate::config::TableConfig;
@@ -53,9 +53,15 @@ impl Event<'_> {
     }
 }
 
-/// A source table, as [`Collector::select`] found it.
+/// A source table, as [`Collector::for_table`] found it.
 #[derive(Clone, Copy)]
 pub struct Selected(usize);
+
+impl Selected {
+    pub fn id(self) -> usize {
+        self.0
+    }
+}
 
 struct Origin {
     name: Arc<str>,
@@ -90,8 +96,18 @@ impl<'a> Collector<'a> {
         }
     }
 
-    /// Looks up a source table by the parts of its name. `None` means that its event can be dropped.
-    pub fn select<'n>(&mut self, parts: impl IntoIterator<Item = &'n str>) -> Option<Selected> {
+    /// Calls `read` if a table wants the source table with this name. Its error rejects the record for those that do.
+    pub fn for_table<'n>(
+        &mut self,
+        name: impl IntoIterator<Item = &'n str>,
+        read: impl FnOnce(&mut Self, Selected) -> Result<()>,
+    ) {
+        if let Some(table) = self.select(name) {
+            read(self, table).unwrap_or_else(|error| self.reject(Some(table), error));
+        }
+    }
+
+    fn select<'n>(&mut self, parts: impl IntoIterator<Item = &'n str>) -> Option<Selected> {
         self.name.clear();
         for part in parts.into_iter().filter(|part| !part.is_empty()) {
             self.name.extend([if self.name.is_empty() { "" } else { "." }, part]);
@@ -153,9 +169,12 @@ impl<'a> Collector<'a> {
         }));
     }
 
-    pub(super) fn finish(mut self) -> Result<Decoded> {
+    pub(super) fn finish(mut self, context: &Context) -> Result<Decoded> {
         for (table, mut builder) in self.builders {
             self.decoded.changes.extend(builder.finish(&self.origins)?.map(|changes| (table, changes)));
+        }
+        if *context != Context::None {
+            self.decoded.changes.extend(self.wanted.iter().map(|&table| (table, Changes::empty(context.clone()))));
         }
         self.decoded.unrouted.retain(|origin, _| !self.routes.iter().any(|route| route.takes(origin)));
         Ok(self.decoded)
@@ -222,6 +241,7 @@ impl Builder {
             sparse: std::mem::take(&mut self.sparse),
             origin: Some(origins[self.origin].name.clone()).filter(|name| !name.is_empty()),
             key: self.key.clone(),
+            context: Context::None,
         }))
     }
 }

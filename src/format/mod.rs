@@ -9,10 +9,12 @@ mod decode;
 mod feeds;
 mod frame;
 pub mod json;
+mod recognise;
 pub mod typing;
 
-pub use self::changes::{Changes, Decoded, Mark, Reject};
+pub use self::changes::{Changes, Context, Decoded, Mark, Reject};
 pub use self::collector::Route;
 pub use self::decode::{decode, excerpt, to_json_lines};
 pub use self::feeds::Format;
-pub use self::frame::{Column, Faults, Frame, Values, check_width};
+pub use self::frame::{COLUMNS_MAX, Column, Faults, Frame, Values, check_width};
+pub use self::recognise::recognise;

@@ -8,6 +8,7 @@ use arrow::compute::{is_not_null, or};
 use arrow::datatypes::DataType;
 
 use super::mask::Masker;
+use super::sink::neighbours;
 use crate::change::time::Tz;
 use crate::change::{Op, types};
 use crate::config::{SourceConfig, TableConfig};
@@ -32,6 +33,8 @@ pub struct Prepared {
     /// For each column that is still text.
     pub evidence: Vec<Option<Evidence>>,
     pub excluded: Vec<String>,
+    /// Each row's key, hashed, in a file that holds the whole table.
+    pub keys: Vec<u128>,
 }
 
 impl Plan<'_> {
@@ -55,11 +58,15 @@ impl Plan<'_> {
         self.take_declared_time(&mut changes)?;
         self.find_null_keys(&changes, &key, &mut faults)?;
         rejects.extend(changes.reject(faults, Some(place))?);
+        let stored_key: Vec<String> = key.iter().map(|name| self.table.stored_name(name)).collect();
+        neighbours::drop_old_images(&mut changes, &stored_key)?;
+        let (keys, repeats) = neighbours::distinct_keys(&changes, &stored_key)?;
+        rejects.extend(changes.reject(repeats, Some(place))?);
         let evidence = changes.frame.columns.iter().map(|column| match &column.values {
             Values::Cells(cells, _) => Some(Evidence::of(cells, self.table.lists(&key, &column.name))),
             Values::Typed(_) => None,
         });
-        Ok(Prepared { evidence: evidence.collect(), changes, excluded })
+        Ok(Prepared { evidence: evidence.collect(), changes, excluded, keys })
     }
 
     /// Excludes, types, masks and renames columns. Also returns the names of those excluded.

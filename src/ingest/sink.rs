@@ -1,5 +1,7 @@
 //! One raw table while a run appends to it.
 
+pub(super) mod neighbours;
+
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -9,6 +11,7 @@ use arrow::array::{
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use rayon::prelude::*;
 
+use self::neighbours::Export;
 use super::Ingested;
 use super::columns::{Columns, lossy, unsent_names};
 use super::erased::Erased;
@@ -20,7 +23,7 @@ use crate::change::position::{self, Phase, Position, Step};
 use crate::change::{Op, types};
 use crate::config::{Deletes, NullKeeps, SchemaChanges, SourceConfig, TableConfig};
 use crate::error::suggest;
-use crate::format::{Changes, Mark};
+use crate::format::{Changes, Context, Mark};
 use crate::lake::{Draft, Table, Writer};
 use crate::source::{Input, Reader};
 use crate::{Error, Result};
@@ -42,6 +45,7 @@ pub struct Sink<'a> {
     events: u64,
     columns_seen: BTreeSet<String>,
     bookmark_moved: bool,
+    export: Option<Export>,
 }
 
 /// Changes that have their place in the order of ingest.
@@ -77,6 +81,7 @@ impl<'a> Sink<'a> {
             events: 0,
             columns_seen: BTreeSet::new(),
             bookmark_moved: false,
+            export: None,
             base: raw,
         })
     }
@@ -103,6 +108,7 @@ impl<'a> Sink<'a> {
     }
 
     pub(super) fn take_in(&mut self, mut prepared: Prepared, input: &Arc<Input>, is_export: bool) -> Result<()> {
+        self.place_in_context(&mut prepared, input)?;
         let Some(first_line) = prepared.changes.frame.lines.first().copied() else { return Ok(()) };
         let admitted = self
             .identify(&prepared.changes)
@@ -123,11 +129,45 @@ impl<'a> Sink<'a> {
             .zip(&changes.sparse)
             .any(|(op, sparse)| !sparse && !matches!(op, Op::Delete | Op::Truncate));
         let clears_below = if is_export { Vec::new() } else { self.place_among_snapshots(&mut changes) };
+        self.events += changes.len() as u64;
+        self.append(changes, input, clears_below);
+        Ok(())
+    }
+
+    fn append(&mut self, changes: Changes, input: &Arc<Input>, clears_below: Vec<(usize, String)>) {
         let first_arrival = self.state.last_arrival + 1;
         self.state.last_arrival += changes.len() as i64;
-        self.events += changes.len() as u64;
         self.pending.push(Piece { changes, input: input.clone(), first_arrival, clears_below });
-        Ok(())
+    }
+
+    /// Completes the positions that depend on earlier chunks.
+    fn place_in_context(&mut self, prepared: &mut Prepared, input: &Arc<Input>) -> Result<()> {
+        match &prepared.changes.context {
+            Context::None => {
+                neighbours::join_transaction(&mut prepared.changes, self.state.open_transaction.as_deref(), input)
+            }
+            Context::Transaction(open) => {
+                self.state.open_transaction.clone_from(open);
+                Ok(())
+            }
+            context => {
+                if self.export.as_ref().is_some_and(|export| export.context != *context) {
+                    self.end_export();
+                }
+                let arrival = self.state.last_arrival + 1;
+                self.export.get_or_insert_with(|| Export::new(context, input, arrival)).take_in(prepared)
+            }
+        }
+    }
+
+    /// A file that held the whole table ends in a cut. With no row before it, there is nothing to delete.
+    fn end_export(&mut self) {
+        let export = self.export.take().filter(|_| self.state.last_arrival > 0);
+        if let Some((cut, input)) = export.and_then(Export::cut) {
+            let floor = cut.positions.value(0).to_owned();
+            self.bookmark_moved = true;
+            self.append(cut, &input, vec![(0, floor)]);
+        }
     }
 
     /// Checks that these events are of the same source table, with the same key, as those before.
@@ -182,6 +222,7 @@ impl<'a> Sink<'a> {
     }
 
     pub(super) fn bookmark(&mut self, reader: &mut dyn Reader, place: usize) -> Result<()> {
+        self.end_export();
         self.bookmark_moved |= reader.bookmark(place, &mut self.draft)?;
         Ok(())
     }

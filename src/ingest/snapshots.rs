@@ -66,7 +66,7 @@ impl SnapshotLog {
                 placing.position = snapshot.is_later.then(|| position::in_stream(given, None));
                 Some(snapshot).filter(|_| mark == Mark::LastSnapshotRow)
             }
-            Mark::None | Mark::FollowsSnapshot => {
+            _ => {
                 self.passes_changes(Some(time));
                 let followed =
                     self.seen.iter_mut().rfind(|snapshot| snapshot.is_later && snapshot.time - OVERLAP <= time);

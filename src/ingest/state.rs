@@ -38,6 +38,9 @@ pub struct RawState {
     /// Some events came with no time, and were given the time of ingest.
     pub has_ingest_times: bool,
     pub snapshots: SnapshotLog,
+    /// The commit LSN of the transaction that the input so far has left open.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub open_transaction: Option<String>,
     /// Values have been hidden, and old files may still hold them.
     pub must_scrub: bool,
 }

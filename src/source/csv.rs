@@ -38,8 +38,11 @@ impl Layout {
         let (delimiter, header, end) =
             candidates.max_by_key(|(score, ..)| *score).map_or((b',', Vec::new(), 0), |(_, d, h, e)| (d, h, e));
         if let Some(columns) = &reading.source.columns {
+            let first = first_rows(head, delimiter).into_iter().next().map(|(fields, _)| fields).unwrap_or_default();
+            let leading = reading.source.leading_column().filter(|_| first.len() == columns.len() + 1);
+            let columns: Vec<String> = leading.map(str::to_owned).into_iter().chain(columns.iter().cloned()).collect();
             let repeats_them = header.iter().map(|name| folded(name)).eq(columns.iter().map(|name| folded(name)));
-            return Ok((Self { delimiter, columns: columns.clone() }, if repeats_them { end } else { 0 }));
+            return Ok((Self { delimiter, columns }, if repeats_them { end } else { 0 }));
         }
         if header.iter().any(|name| name.contains(['\u{fffd}', '\0'])) {
             return Err(

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use xxhash_rust::xxh3::Xxh3;
 
+use super::avro::Container;
 use super::ledger::Mark;
 use super::text::Text;
 use super::{Body, Chunk, Input};
@@ -35,6 +36,7 @@ type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 
 enum Content {
     Text(Box<Text>),
+    Avro(Box<Container>),
     Tabular { file: Option<Arc<ParquetFile>>, next_group: usize, batches: Batches, digest: u64, _spool: Option<File> },
 }
 
@@ -44,6 +46,8 @@ pub struct OpenInput {
     rows_read: u64,
     size: u64,
     size_left: u64,
+    /// A whole table with no rows must be heard of too.
+    owes_chunk: bool,
 }
 
 impl OpenInput {
@@ -58,11 +62,15 @@ impl OpenInput {
 
     pub fn batches(name: &str, batches: Vec<RecordBatch>) -> Self {
         let batches = Box::new(batches.into_iter().map(Ok));
-        Self::new(name.to_owned(), Content::Tabular { file: None, next_group: 0, batches, digest: 0, _spool: None }, 0)
+        Self::new(
+            Input::named(name),
+            Content::Tabular { file: None, next_group: 0, batches, digest: 0, _spool: None },
+            0,
+        )
     }
 
-    fn new(name: String, content: Content, size: u64) -> Self {
-        Self { input: Arc::new(Input { name }), content, rows_read: 0, size, size_left: size }
+    fn new(input: Input, content: Content, size: u64) -> Self {
+        Self { input: Arc::new(input), content, rows_read: 0, size, size_left: size, owes_chunk: false }
     }
 
     fn named(
@@ -73,14 +81,19 @@ impl OpenInput {
         reading: &Reading,
     ) -> Result<Self> {
         let content = recognise(store, file, from, reading).map_err(|error| unreadable(error, &name))?;
-        Ok(Self::new(name, content, file.size))
+        let (avro, is_new) = match &content {
+            Content::Text(text) => (None, text.has_news()),
+            Content::Avro(container) => (container.schema(), container.is_new()),
+            Content::Tabular { digest, .. } => (None, from.is_none_or(|from| from.digest != *digest)),
+        };
+        let input = Input { name, path: file.path.clone(), avro };
+        Ok(Self { owes_chunk: is_new && reading.source.has_whole_files(), ..Self::new(input, content, file.size) })
     }
 
     pub fn next_chunk(&mut self, tables: &Arc<[usize]>) -> Result<Option<Chunk>> {
-        let Some((first_line, body, size)) = self.next_body().map_err(|error| unreadable(error, &self.input.name))?
-        else {
-            return Ok(None);
-        };
+        let next = self.next_body().map_err(|error| unreadable(error, &self.input.name))?;
+        let owed = std::mem::take(&mut self.owes_chunk).then(|| (1, Body::Json(bytes::Bytes::new()), 0));
+        let Some((first_line, body, size)) = next.or(owed) else { return Ok(None) };
         let size = size.min(self.size_left);
         self.size_left -= size;
         Ok(Some(Chunk { input: self.input.clone(), first_line, body, tables: tables.clone(), size }))
@@ -89,6 +102,7 @@ impl OpenInput {
     fn next_body(&mut self) -> Result<Option<(u64, Body, u64)>> {
         let (file, next_group, batches) = match &mut self.content {
             Content::Text(text) => return text.next_body(),
+            Content::Avro(container) => return container.next_body(),
             Content::Tabular { file, next_group, batches, .. } => (file, next_group, batches),
         };
         let (rows, body) = loop {
@@ -118,6 +132,7 @@ impl OpenInput {
     pub fn mark(&self) -> Mark {
         match &self.content {
             Content::Text(text) => text.mark(),
+            Content::Avro(container) => container.mark(),
             Content::Tabular { digest, .. } => Mark { digest: *digest, ..Mark::default() },
         }
     }
@@ -156,11 +171,23 @@ fn recognise(store: &Arc<dyn Store>, file: &Entry, from: Option<Mark>, reading: 
         let (store, unpacked) = Local::of_unnamed(&spool)?;
         return parquet(store, &unpacked, from, Some(spool));
     }
+    let again = || Ok::<_, Error>(unpack(store.stream(file)?)?.2);
+    // A whole table that has grown is another whole table.
+    let whole = reading.source.has_whole_files();
+    if magic == b"Obj\x01" {
+        let mut container = Container::open(stream)?;
+        if let Some(from) = from
+            && !(container.resume(from)? && !(whole && container.has_more()?))
+        {
+            container = Container::open(again()?)?;
+        }
+        return Ok(Content::Avro(Box::new(container)));
+    }
     let mut text = Text::open(stream, &file.path, if packed { u64::MAX } else { file.size }, reading)?;
     if let Some(from) = from
-        && !text.resume(from)?
+        && !(text.resume(from)? && !(whole && text.has_news()))
     {
-        text = Text::open(unpack(store.stream(file)?)?.2, &file.path, u64::MAX, reading)?;
+        text = Text::open(again()?, &file.path, u64::MAX, reading)?;
     }
     Ok(Content::Text(Box::new(text)))
 }

@@ -11,7 +11,7 @@ use crate::lake::store::{self, Entry, Store};
 use crate::{Error, Result};
 
 /// What jobs leave beside their output, and what tools call a file that they are still writing.
-const MARKER_PREFIXES: [&str; 9] = [
+const MARKER_PREFIXES: [&str; 12] = [
     ".",
     "_SUCCESS",
     "_FAILURE",
@@ -21,6 +21,9 @@ const MARKER_PREFIXES: [&str; 9] = [
     "_common_metadata",
     "_temporary",
     "_spark_metadata",
+    "_partnerEvents.json",
+    "manifest-summary.",
+    "manifest-files.",
 ];
 const MARKER_SUFFIXES: [&str; 5] = ["_$folder$", ".crc", ".tmp", ".partial", "._COPYING_"];
 

@@ -3,6 +3,7 @@
 //! A source knows nothing of what records mean. It cuts its input into chunks that can be decoded
 //! on any core, and keeps its bookmark in the same commit as the events that the bookmark covers.
 
+pub mod avro;
 pub mod csv;
 mod files;
 mod input;
@@ -65,10 +66,25 @@ pub struct Chunk {
 }
 
 /// A file, or whatever else records are counted within.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Input {
     /// As it is shown in errors and stored in `_input`.
     pub name: String,
+    /// A file's path below the source's folder.
+    pub path: String,
+    /// Set if its JSON was made from Avro, whose schema gives the types.
+    pub avro: Option<Arc<avro::Schema>>,
+}
+
+impl Input {
+    pub fn named(name: impl Into<String>) -> Self {
+        Self { name: name.into(), ..Self::default() }
+    }
+
+    /// A file's name without its folders and extensions.
+    pub fn stem(&self) -> &str {
+        self.path.rsplit('/').next().and_then(|name| name.split('.').next()).unwrap_or_default()
+    }
 }
 
 pub enum Body {

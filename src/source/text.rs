@@ -12,7 +12,7 @@ use super::{Body, Reading, csv};
 use crate::{Error, Result};
 
 /// Large enough to be worth a task, and small enough to stay in cache from reading to parsing.
-const CHUNK_BYTES: usize = 2 << 20;
+pub const CHUNK_BYTES: usize = 2 << 20;
 pub const RECORD_BYTES_MAX: usize = 256 << 20;
 
 pub struct Text {
@@ -28,6 +28,10 @@ pub struct Text {
     lines: u64,
     /// The start of a line that was read before it had its newline, and that has grown since.
     reopened: Vec<u8>,
+    /// How much an earlier run has read.
+    resumed_at: u64,
+    /// A last record that is cut short is an error, and cannot wait.
+    must_be_whole: bool,
 }
 
 impl Text {
@@ -49,6 +53,8 @@ impl Text {
             offset: 0,
             lines: 0,
             reopened: Vec::new(),
+            resumed_at: 0,
+            must_be_whole: reading.source.has_whole_files(),
         };
         text.fill(CHUNK_BYTES)?;
         if !is_json(path, &text.buffer, reading) {
@@ -63,6 +69,7 @@ impl Text {
     /// Skips what an earlier run has read. Says `false` if that part is no longer what it was.
     pub fn resume(&mut self, from: Mark) -> Result<bool> {
         let mut last_line = Vec::new();
+        self.resumed_at = from.offset;
         while self.offset < from.offset {
             self.fill(CHUNK_BYTES)?;
             let skipped = self.take(self.buffer.len().min((from.offset - self.offset) as usize));
@@ -104,6 +111,9 @@ impl Text {
             }
             wanted *= 2;
         };
+        if end == 0 && self.must_be_whole && self.is_unfinished() {
+            return Err(Error::input(format!("the record at line {} is cut short", self.lines + 1)));
+        }
         if end == 0 {
             return Ok(None);
         }
@@ -128,6 +138,10 @@ impl Text {
 
     pub fn mark(&self) -> Mark {
         Mark { identity: 0, offset: self.offset, lines: self.lines, digest: self.digest.digest() }
+    }
+
+    pub fn has_news(&self) -> bool {
+        self.offset > self.resumed_at || !self.buffer.trim_ascii().is_empty()
     }
 
     pub fn is_unfinished(&self) -> bool {

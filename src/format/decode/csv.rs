@@ -6,10 +6,10 @@ use crate::format::{Column, Frame, Reject};
 use crate::source::csv::{Layout, Record, Records};
 use crate::{Error, Result};
 
-/// An unquoted field is null if it is empty, or is `null`, which defaults to the `\N` of database dumps.
-pub fn read(layout: &Layout, text: &[u8], first_line: u64, null: Option<&str>) -> Result<(Frame, Vec<Reject>)> {
+/// An unquoted field is null if it is empty, or is `null`.
+pub fn read(layout: &Layout, text: &[u8], first_line: u64, null: &str) -> Result<(Frame, Vec<Reject>)> {
     check_width(layout.columns.len())?;
-    let null = null.unwrap_or("\\N").as_bytes();
+    let null = null.as_bytes();
     let all_utf8 = simdutf8::basic::from_utf8(text).is_ok();
     let mut builders: Vec<CellsBuilder> = layout.columns.iter().map(|_| CellsBuilder::default()).collect();
     let (mut records, mut lines, mut rejects) = (Records::new(text, layout.delimiter), Vec::new(), Vec::new());
@@ -25,6 +25,8 @@ pub fn read(layout: &Layout, text: &[u8], first_line: u64, null: Option<&str>) -
         for (cells, (field, quoted)) in builders.iter_mut().zip(record.fields()) {
             match !quoted && (field.is_empty() || field == null) {
                 true => cells.set(lines.len(), &Cell::NULL),
+                // This is how `bcp` tells an empty string from null.
+                false if field == b"\0" => cells.set_bytes(lines.len(), Kind::Bare, b""),
                 false => cells.set_bytes(lines.len(), Kind::Bare, field),
             }
         }

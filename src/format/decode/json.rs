@@ -14,6 +14,15 @@ pub struct Record<'a> {
 
 /// Calls `each` with every record, or what is wrong with it, and the line that it starts on.
 pub fn for_each_record(text: &[u8], first_line: u64, mut each: impl FnMut(u64, Result<Record<'_>>)) {
+    let (mut values, mut keys) = (Tape::default(), Tape::default());
+    let mut each = |line, record: Result<Record<'_>>| match record {
+        Ok(Record { value: dump, .. }) if is_from_kcat(dump) => {
+            let [key, payload] = ["key", "payload"].map(|name| dump.get(name).map_or("null".into(), Json::text));
+            let value = values.parse(&payload).map_err(|fault| malformed(fault, &payload).at("`payload`"));
+            each(line, value.map(|value| Record { key: keys.parse(&key).ok().and_then(Json::some), value }));
+        }
+        other => each(line, other),
+    };
     let (mut rest, mut line) = (text, first_line);
     while let Err(error) = simdutf8::compat::from_utf8(rest).map(|text| walk(text, line, &mut each)) {
         let start = memchr::memrchr(b'\n', &rest[..error.valid_up_to()]).map_or(0, |newline| newline + 1);
@@ -21,6 +30,14 @@ pub fn for_each_record(text: &[u8], first_line: u64, mut each: impl FnMut(u64, R
         each(line, Err(Error::input("the text is not UTF-8").hint("set `encoding`, for example to \"windows-1252\"")));
         (rest, line) = (memchr(b'\n', &rest[start..]).map_or(&[][..], |end| &rest[start + end + 1..]), line + 1);
     }
+}
+
+/// `kcat -J` wraps each message's key and value, in strings unless it has decoded them.
+#[inline]
+fn is_from_kcat(record: Json<'_>) -> bool {
+    let mut names = record.fields().map(|(name, _)| name);
+    names.next().is_some_and(|first| matches!(&*first, "topic" | "broker" | "headers" | "key"))
+        && ["topic", "partition", "offset", "payload"].iter().all(|name| record.has(name))
 }
 
 /// Returns the line after the text.

@@ -1,5 +1,6 @@
 //! From the bytes of a chunk to the records that a feed reads, whatever kind of file they were in.
 
+mod avro;
 mod csv;
 pub mod excerpt;
 mod json;
@@ -7,12 +8,13 @@ mod tabular;
 
 use arrow::array::RecordBatch;
 
-pub use self::json::Record;
+pub use self::json::{Record, for_each_record};
 pub use self::tabular::to_json_lines;
 use super::collector::Collector;
 use super::feeds::{Envelopes, Format};
 use super::frame::FrameBuilder;
-use super::{Decoded, Frame, Reject, Route};
+use super::typing::{Declared, Reading};
+use super::{Context, Decoded, Frame, Reject, Route, recognise};
 use crate::config::SourceConfig;
 use crate::source::{Body, Chunk};
 use crate::{Error, Result};
@@ -20,15 +22,11 @@ use crate::{Error, Result};
 /// A bad record becomes a reject. An error means that the whole input cannot be read.
 pub fn decode(chunk: &Chunk, format: &Format, source: &SourceConfig, routes: &[Route<'_>]) -> Result<Decoded> {
     let decoder = Decoder { chunk, format, source, routes };
-    match &chunk.body {
-        Body::Json(text) => decoder.json(text),
-        Body::Csv(layout, text) => {
-            let (frame, rejects) = csv::read(layout, text, chunk.first_line, source.null.as_deref())?;
-            decoder.flat(frame, rejects)
-        }
-        Body::Parquet(file, group) => decoder.batch(&tabular::read_group(file, *group)?),
-        Body::Rows(batch) => decoder.batch(batch),
+    let mut decoded = decoder.decode().map_err(|error| decoder.with_likeness(error))?;
+    if let Some(first) = decoded.rejects.first_mut().filter(|_| decoded.changes.is_empty()) {
+        first.error = decoder.with_likeness(first.error.clone());
     }
+    Ok(decoded)
 }
 
 struct Decoder<'a> {
@@ -39,9 +37,35 @@ struct Decoder<'a> {
 }
 
 impl Decoder<'_> {
+    fn decode(&self) -> Result<Decoded> {
+        match &self.chunk.body {
+            Body::Json(text) => self.json(text),
+            Body::Csv(layout, text) => {
+                let null = self.source.null.as_deref().unwrap_or(self.format.null);
+                let (frame, rejects) = csv::read(layout, text, self.chunk.first_line, null)?;
+                self.flat(frame, rejects)
+            }
+            Body::Parquet(file, group) => self.batch(&tabular::read_group(file, *group)?),
+            Body::Rows(batch) => self.batch(batch),
+        }
+    }
+
+    /// The other format that the input looks like, if it has the signs of one.
+    fn likeness(&self) -> Option<&'static str> {
+        Some(recognise(self.chunk).name).filter(|name| ![self.format.name, Format::rows().name].contains(name))
+    }
+
+    fn with_likeness(&self, error: Error) -> Error {
+        match self.likeness() {
+            Some(name) => error.hint(format!("the input looks like `{name}`: set `format = \"{name}\"`")),
+            None => error,
+        }
+    }
+
     fn json(&self, text: &[u8]) -> Result<Decoded> {
+        let declared = self.chunk.input.avro.as_deref().map(avro::fields).unwrap_or_default();
         if let Some(envelopes) = self.format.envelopes {
-            return self.envelopes(text, envelopes(self.source));
+            return self.envelopes(text, envelopes(self.source), &declared);
         }
         let (mut frame, mut rejects) = (FrameBuilder::default(), Vec::new());
         json::for_each_record(text, self.chunk.first_line, |line, record| {
@@ -52,42 +76,76 @@ impl Decoder<'_> {
             });
             rejects.extend(pushed.err().map(|error| Reject { line, error, table: None }));
         });
-        self.flat(frame.finish(|_| None)?, rejects)
+        self.flat(frame.finish(|name| declared.get(name).cloned())?, rejects)
     }
 
-    fn envelopes(&self, text: &[u8], mut feed: Box<dyn Envelopes>) -> Result<Decoded> {
+    fn envelopes(&self, text: &[u8], mut feed: Box<dyn Envelopes>, declared: &Declared) -> Result<Decoded> {
+        feed.declare(declared);
         let mut collector = Collector::new(self.routes, &self.chunk.tables);
         json::for_each_record(text, self.chunk.first_line, |line, record| {
             collector.line = line;
-            if let Err(error) = record.and_then(|record| feed.read(record, &mut collector)) {
+            if let Err(error) =
+                record.and_then(|record| record.value.some().map_or(Ok(()), |_| feed.read(record, &mut collector)))
+            {
                 collector.reject(None, error);
             }
         });
-        collector.finish()
+        collector.finish(&feed.context())
     }
 
     fn batch(&self, batch: &RecordBatch) -> Result<Decoded> {
         match self.format.envelopes.filter(|_| self.format.flat.is_none()) {
             Some(envelopes) => {
-                let mut feed = envelopes(self.source);
-                feed.declare(batch.schema_ref());
-                self.envelopes(&tabular::to_json_lines(batch)?, feed)
+                let fields = batch.schema_ref().fields().iter();
+                let declared =
+                    fields.map(|field| (field.name().clone(), Reading::of_arrow(field.data_type()))).collect();
+                self.envelopes(&tabular::to_json_lines(batch)?, envelopes(self.source), &declared)
             }
             None => self.flat(Frame::of_batch(batch, self.chunk.first_line)?, Vec::new()),
         }
     }
 
     fn flat(&self, frame: Frame, mut rejects: Vec<Reject>) -> Result<Decoded> {
+        if frame.len() == 0 && !self.source.has_whole_files() {
+            return Ok(Decoded { rejects, ..Decoded::default() });
+        }
+        if let Some(read) = self.format.log {
+            let mut collector = Collector::new(self.routes, &self.chunk.tables);
+            read(&frame, self.source, &mut collector)?;
+            let mut decoded = collector.finish(&Context::None)?;
+            decoded.rejects.extend(rejects);
+            return Ok(decoded);
+        }
         let flat = self.format.flat.ok_or_else(|| {
             Error::input(format!("this is CSV, and `{}` events are JSON", self.format.name))
                 .hint("for flat rows, set `format = \"rows\"`")
         })?;
-        let mut decoded = Decoded::default();
-        if frame.len() > 0 {
-            let (mut changes, faults) = flat(frame, self.source)?;
-            rejects.extend(changes.reject(faults, None)?);
-            decoded.changes = self.chunk.tables.iter().map(|&table| (table, changes.clone())).collect();
+        let (mut changes, faults) = flat(frame, self.source, &self.chunk.input)?;
+        let origin = changes.origin.clone().unwrap_or_default();
+        let tables: Vec<usize> =
+            self.chunk.tables.iter().copied().filter(|&table| self.routes[table].takes(&origin)).collect();
+        let lacks_key = |&table: &usize| {
+            let Route { table, key } = self.routes[table];
+            key.is_some_and(|key| {
+                !key.is_empty() && !changes.frame.columns.iter().any(|column| table.lists(key, &column.name))
+            })
+        };
+        if changes.len() > 0 && !tables.is_empty() && tables.iter().all(lacks_key) && self.likeness().is_some() {
+            return Err(Error::input("the records have none of the columns that `key` names"));
         }
-        Ok(Decoded { rejects, ..decoded })
+        let mut decoded = Decoded::default();
+        if !self.routes.iter().any(|route| route.takes(&origin)) {
+            decoded.unrouted.insert(origin.to_string(), changes.len() as u64);
+        }
+        rejects.extend(changes.reject(faults, None)?);
+        decoded.rejects = match changes.origin {
+            Some(_) => tables
+                .iter()
+                .flat_map(|&table| rejects.iter().map(move |reject| Reject { table: Some(table), ..reject.clone() }))
+                .collect(),
+            None => rejects,
+        };
+        decoded.changes = tables.into_iter().map(|table| (table, changes.clone())).collect();
+        Ok(decoded)
     }
 }

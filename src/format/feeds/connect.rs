@@ -21,13 +21,16 @@ pub fn row_of_envelope(schema: Json<'_>) -> Option<Declared> {
 }
 
 fn reading(schema: Json<'_>) -> Reading {
-    let logical = schema.get("name").map(Json::raw).and_then(|name| {
-        ["io.debezium.time.", "io.debezium.data.", "org.apache.kafka.connect.data."]
-            .iter()
-            .find_map(|prefix| name.strip_prefix(prefix))
-    });
-    match logical {
-        Some("Decimal") => decimal(schema),
+    match schema.get("name").map_or("", Json::raw) {
+        "org.apache.kafka.connect.data.Decimal" => decimal(schema),
+        name => logical(name).unwrap_or_else(|| physical(schema)),
+    }
+}
+
+/// The reading for a logical type's name, unless it is read as its physical type is.
+pub fn logical(name: &str) -> Option<Reading> {
+    let packages = ["io.debezium.time.", "io.debezium.data.", "org.apache.kafka.connect.data."];
+    Some(match packages.iter().find_map(|package| name.strip_prefix(package)) {
         Some("VariableScaleDecimal") => Reading::LooseDecimal(None),
         Some("Date" | "IsoDate") => Reading::Counted(DataType::Date32, Unit::Days),
         Some("Time") => Reading::TimeOfDay(Unit::Millis),
@@ -37,8 +40,8 @@ fn reading(schema: Json<'_>) -> Reading {
         Some("MicroTimestamp") => Reading::Counted(types::timestamp(), Unit::Micros),
         Some("NanoTimestamp" | "IsoTimestamp") => Reading::Exact(types::timestamp()),
         Some("ZonedTimestamp") => Reading::Exact(types::timestamptz()),
-        _ => physical(schema),
-    }
+        _ => return None,
+    })
 }
 
 fn physical(schema: Json<'_>) -> Reading {
@@ -49,7 +52,7 @@ fn physical(schema: Json<'_>) -> Reading {
         "int64" => DataType::Int64,
         "float" | "float32" => DataType::Float32,
         "double" | "float64" => DataType::Float64,
-        "bytes" => DataType::Binary,
+        "bytes" => return Reading::Base64,
         "array" => {
             return schema
                 .get("items")

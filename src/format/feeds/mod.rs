@@ -1,30 +1,98 @@
 //! The feeds. Each file says only where its feed keeps the operation, key, position, time and row.
 
-mod connect;
-mod debezium;
-mod rows;
+/// Declares a struct of JSON fields that are all found in one pass over an object.
+macro_rules! fields {
+    ($name:ident { $($field:ident),* }) => {
+        #[derive(Default)]
+        pub struct $name<'a> {
+            $(pub $field: Option<Json<'a>>),*
+        }
 
-use arrow::datatypes::Schema;
+        impl<'a> $name<'a> {
+            pub fn of(object: Option<Json<'a>>) -> Self {
+                let mut found = Self::default();
+                object.into_iter().flat_map(Json::fields).for_each(|(name, value)| found.set(&name, value));
+                found
+            }
+
+            #[inline]
+            pub fn set(&mut self, name: &str, value: Json<'a>) {
+                match name {
+                    $(stringify!($field) => self.$field = value.some(),)*
+                    _ => {}
+                }
+            }
+        }
+    };
+}
+
+mod audit;
+pub(super) mod connect;
+mod cosmos;
+mod datastream;
+mod debezium;
+pub(super) mod dms;
+mod dynamodb;
+mod mongodb;
+mod order;
+mod presets;
+mod rows;
+mod snapshot;
+mod sqlserver;
+mod wal2json;
+
+use std::borrow::Cow;
+use std::sync::Arc;
 
 use super::collector::Collector;
 use super::decode::Record;
-use super::{Changes, Faults, Frame};
+use super::json::{Json, Type};
+use super::typing::{Cell, Declared, Kind, Reading};
+use super::{Changes, Context, Faults, Frame};
 use crate::change::Op;
 use crate::config::SourceConfig;
 use crate::error::suggest;
+use crate::source::Input;
 use crate::{Error, Result};
 
-const FORMATS: &[Format] = &[debezium::FORMAT, rows::FORMAT];
+pub(super) const FORMATS: &[Format] = &[
+    debezium::FORMAT,
+    rows::FORMAT,
+    snapshot::FORMAT,
+    audit::FORMAT,
+    sqlserver::FORMAT,
+    dms::FORMAT,
+    datastream::FORMAT,
+    dynamodb::FORMAT,
+    mongodb::FORMAT,
+    cosmos::FORMAT,
+    wal2json::FORMAT,
+    presets::FABRIC,
+    presets::DELTA_CDF,
+    presets::AIRBYTE,
+    presets::FIVETRAN,
+    presets::SNOWFLAKE,
+];
 
-type ReadFlat = fn(Frame, &SourceConfig) -> Result<(Changes, Faults)>;
+type ReadFlat = fn(Frame, &SourceConfig, &Input) -> Result<(Changes, Faults)>;
+type ReadLog = fn(&Frame, &SourceConfig, &mut Collector<'_>) -> Result<()>;
+type NewEnvelopes = fn(&SourceConfig) -> Box<dyn Envelopes>;
+/// A row that had to be put together.
+type Fields<'a> = Vec<(Cow<'a, str>, Cell<'a>)>;
 
 /// A feed comes as envelopes, as flat rows, or as either.
 #[derive(Clone, Copy)]
 pub struct Format {
     pub name: &'static str,
     /// Makes a reader for the nested records of one chunk.
-    pub(super) envelopes: Option<fn(&SourceConfig) -> Box<dyn Envelopes>>,
+    pub(super) envelopes: Option<NewEnvelopes>,
     pub(super) flat: Option<ReadFlat>,
+    /// Reads flat records that each hold a row of some table.
+    pub(super) log: Option<ReadLog>,
+    /// How its CSV spells null, unless `null` says.
+    pub(super) null: &'static str,
+    /// Sets of columns or dotted paths. A record that has all of one set looks like this feed.
+    pub(super) signs: &'static [&'static [&'static str]],
     /// Whether positions are offsets in a database's log, which start again after a failover.
     pub log_based: bool,
     /// Whether a decimal with no schema may be in base64.
@@ -36,13 +104,27 @@ pub trait Envelopes {
     /// An error rejects the record for every table.
     fn read(&mut self, record: Record<'_>, out: &mut Collector<'_>) -> Result<()>;
 
-    /// Says that the records come from a file with this schema.
-    fn declare(&mut self, _schema: &Schema) {}
+    /// Says that the records come from a file whose schema has these fields.
+    fn declare(&mut self, _fields: &Declared) {}
+
+    /// What the chunk has said that the next one needs.
+    fn context(&self) -> Context {
+        Context::None
+    }
 }
 
 impl Format {
     const fn named(name: &'static str) -> Self {
-        Self { name, envelopes: None, flat: None, log_based: false, connect_decimals: false }
+        Self {
+            name,
+            envelopes: None,
+            flat: None,
+            log: None,
+            null: "\\N",
+            signs: &[],
+            log_based: false,
+            connect_decimals: false,
+        }
     }
 
     /// Plain rows, as an `initial` export holds them.
@@ -64,7 +146,7 @@ impl Format {
 
     /// Whether text under an unknown extension is JSON whatever it starts with.
     pub fn expects_json(&self) -> bool {
-        self.flat.is_none()
+        self.flat.is_none() && self.log.is_none()
     }
 }
 
@@ -80,4 +162,46 @@ fn unknown_operation(word: Option<&str>) -> Error {
 
 fn null_position(name: &str) -> Error {
     Error::input(format!("the position `{name}` is null")).hint("mend the record, or name other fields in `position`")
+}
+
+fn not_an_event(what: &str, field: &str) -> Error {
+    Error::input(format!("the record is not {what}: it has no `{field}`")).hint("check `format`, or mend the record")
+}
+
+/// The columns of the struct that a file's schema has under `name`.
+fn fields_under(fields: &Declared, name: &str) -> Option<Arc<Declared>> {
+    let Some(Reading::Struct(columns)) = fields.get(name) else { return None };
+    Some(Arc::new(columns.iter().cloned().collect()))
+}
+
+/// The key that the last record named, which nearly every record repeats.
+#[derive(Default)]
+struct KeyNames(Arc<[String]>);
+
+impl KeyNames {
+    fn of<'a, I: Iterator<Item = Cow<'a, str>>>(&mut self, names: impl Fn() -> I) -> Option<&Arc<[String]>> {
+        names().next()?;
+        if !names().eq(self.0.iter().map(String::as_str)) {
+            self.0 = names().map(Cow::into_owned).collect();
+        }
+        Some(&self.0)
+    }
+}
+
+/// An array or object as plain JSON, with each value in it passed through `plain`.
+fn write_nested<'a>(nested: Json<'a>, plain: impl Fn(Json<'a>) -> Result<Cell<'a>>) -> Result<Cell<'a>> {
+    let members = nested.fields().map(|(name, value)| (Some(name), value));
+    let mut parts = Vec::new();
+    for (name, value) in members.chain(nested.elements().map(|value| (None, value))) {
+        let name = name.map(|name| serde_json::to_string(&name).map(|name| name + ":")).transpose()?;
+        let cell = plain(value)?;
+        let value = match cell.kind {
+            Kind::Text | Kind::Bare => serde_json::to_string(&cell.text)?.into(),
+            Kind::Null => "null".into(),
+            _ => cell.text,
+        };
+        parts.push(name.unwrap_or_default() + &value);
+    }
+    let (open, close) = if nested.kind() == Type::Array { ('[', ']') } else { ('{', '}') };
+    Ok(Cell { kind: Kind::Nested, text: format!("{open}{}{close}", parts.join(",")).into() })
 }

@@ -1,5 +1,7 @@
 //! `rows`: flat records, with the operation, position and time in columns that the config names.
 
+use std::sync::Arc;
+
 use arrow::array::{Array, AsArray, Int64Array, StringArray, StringBuilder};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Int64Type};
@@ -11,11 +13,12 @@ use crate::change::time::{self, Tz, Unit};
 use crate::change::types;
 use crate::config::SourceConfig;
 use crate::format::{Changes, Column, Faults, Frame, Values};
+use crate::source::Input;
 use crate::{Error, Result};
 
 pub const FORMAT: Format = Format { flat: Some(read), ..Format::named("rows") };
 
-fn read(frame: Frame, source: &SourceConfig) -> Result<(Changes, Faults)> {
+fn read(frame: Frame, source: &SourceConfig, _: &Input) -> Result<(Changes, Faults)> {
     let mut faults = Faults::new();
     let ops = match &source.op {
         Some(name) => operations(frame.require(name, "op")?, Op::parse, &mut faults)?,
@@ -28,13 +31,69 @@ fn read(frame: Frame, source: &SourceConfig) -> Result<(Changes, Faults)> {
 
 /// Gives rows the positions and times in the columns that the config names.
 pub fn order(frame: Frame, ops: Vec<Op>, source: &SourceConfig, mut faults: Faults) -> Result<(Changes, Faults)> {
-    let order =
-        source.position.iter().flatten().map(|name| frame.require(name, "position")).collect::<Result<Vec<_>>>()?;
-    let positions = positions(&order, &ops, &mut faults)?;
-    let time = source.time.as_ref().map(|name| frame.require(name, "time")).transpose()?;
-    let times =
-        time.map_or(Ok(Int64Array::new_null(frame.len())), |column| times(column, source.zone(), &mut faults))?;
+    let (positions, times) = Defaults::NONE.read(&frame, &ops, source, &mut faults)?;
     Ok((Changes { positions, times, ..Changes::new(frame, ops) }, faults))
+}
+
+/// A feed's own columns, for when `position` and `time` are not set.
+pub struct Defaults<'a> {
+    pub position: &'a [&'a str],
+    /// It need not be there.
+    pub time: Option<&'a str>,
+    pub step: fn(Op) -> Step,
+}
+
+impl Defaults<'_> {
+    pub const NONE: Self = Self { position: &[], time: None, step: Step::in_turn };
+
+    pub fn read(
+        &self,
+        frame: &Frame,
+        ops: &[Op],
+        source: &SourceConfig,
+        faults: &mut Faults,
+    ) -> Result<(StringArray, Int64Array)> {
+        let names =
+            source.position.as_ref().map_or(self.position.to_vec(), |names| names.iter().map(String::as_str).collect());
+        let order = names.iter().map(|name| frame.require(name, "position")).collect::<Result<Vec<_>>>()?;
+        let positions = positions(&order, ops, self.step, faults)?;
+        let time = setting_or(frame, &source.time, "time", self.time)?;
+        Ok((
+            positions,
+            time.map_or(Ok(Int64Array::new_null(frame.len())), |column| times(column, source.zone(), faults))?,
+        ))
+    }
+}
+
+/// The column that a setting names, which must be there, or else the usual one if it is.
+pub fn setting_or<'f>(
+    frame: &'f Frame,
+    value: &Option<String>,
+    setting: &str,
+    usual: Option<&str>,
+) -> Result<Option<&'f Column>> {
+    value.as_ref().map_or(Ok(usual.and_then(|name| frame.find(name))), |name| frame.require(name, setting).map(Some))
+}
+
+/// Positions for a feed whose files are numbered in log order.
+pub fn in_numbered_file(file: i64, frame: &Frame) -> StringArray {
+    let (mut positions, mut position) = (StringBuilder::new(), Position::default());
+    for &line in &frame.lines {
+        positions.append_value(position.begin(Phase::Stream).integer(file).integer(line as i64).finish(Step::Change));
+    }
+    positions.finish()
+}
+
+/// The source table of a feed that writes to `schema/table/`, perhaps with folders for dates below.
+pub fn table_of_folder(input: &Input) -> Option<Arc<str>> {
+    let folders = input
+        .path
+        .rsplit('/')
+        .skip(1)
+        .skip_while(|name| name.bytes().all(|byte| byte.is_ascii_digit() || b"-_".contains(&byte)));
+    let mut names: Vec<&str> = folders.take(2).map(|name| name.trim_end_matches(".schema")).collect();
+    names.reverse();
+    (!names.is_empty()).then(|| names.join(".").into())
 }
 
 pub fn operations(column: &Column, parse: impl Fn(&str) -> Option<Op>, faults: &mut Faults) -> Result<Vec<Op>> {
@@ -87,7 +146,7 @@ fn integers(array: &dyn Array) -> Result<Int64Array> {
 }
 
 /// With no columns, the order of ingest decides. A snapshot row may lack its position, and then comes first.
-pub fn positions(columns: &[&Column], ops: &[Op], faults: &mut Faults) -> Result<StringArray> {
+fn positions(columns: &[&Column], ops: &[Op], step: fn(Op) -> Step, faults: &mut Faults) -> Result<StringArray> {
     if columns.is_empty() {
         return Ok(StringArray::new_null(ops.len()));
     }
@@ -99,13 +158,13 @@ pub fn positions(columns: &[&Column], ops: &[Op], faults: &mut Faults) -> Result
             faults.extend((op != Op::Read).then(|| (row, null_position(&columns[null].name))));
             position.begin(Phase::FirstSnapshot);
         }
-        positions.append_value(position.finish(if op == Op::Read { Step::Snapshot } else { Step::Change }));
+        positions.append_value(position.finish(step(op)));
     }
     Ok(positions.finish())
 }
 
 /// Times of change in microseconds. One that names no zone is in `zone`.
-pub fn times(column: &Column, zone: Tz, faults: &mut Faults) -> Result<Int64Array> {
+fn times(column: &Column, zone: Tz, faults: &mut Faults) -> Result<Int64Array> {
     if let Values::Typed(array) = &column.values {
         match array.data_type() {
             DataType::Timestamp(_, own) if own.is_some() || zone == time::UTC => return integers(array),
@@ -120,7 +179,7 @@ pub fn times(column: &Column, zone: Tz, faults: &mut Faults) -> Result<Int64Arra
         let micros = time::parse_change_time(text.filter(|text| !text.is_empty())?, zone);
         let unreadable = || {
             Error::input(format!("`{}` is not a time that has one meaning", column.name))
-                .hint("write it year first, as in 2026-01-31 14:05:00")
+                .hint("write it year first, or set `dates` to \"day-first\" or \"month-first\"")
         };
         faults.extend(micros.is_none().then(|| (row, unreadable())));
         micros

@@ -9,4 +9,5 @@ mod storable;
 pub use self::cells::{Cell, Cells, CellsBuilder, Kind};
 pub use self::infer::Evidence;
 pub use self::reading::{Declared, Reading};
+pub use self::scalars::boolean;
 pub use self::storable::{for_json, storable};

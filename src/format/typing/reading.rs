@@ -6,6 +6,8 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, ListArray, StructArray};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::datatypes::{DataType, Field};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 
 use super::scalars::{self, Column};
 use super::{Cell, Cells, CellsBuilder, Kind};
@@ -33,6 +35,9 @@ pub enum Reading {
     Exact(DataType),
     /// A count since midnight. Delta has no such type, so it is kept as `HH:MM:SS`.
     TimeOfDay(Unit),
+    /// Bytes, known to be in this form.
+    Base64,
+    Hex,
     List(Box<Reading>),
     Struct(Vec<(String, Reading)>),
 }
@@ -81,6 +86,8 @@ impl Reading {
             Self::Counted(data_type, unit) => column.times(data_type, Some(*unit), zone, false),
             Self::Exact(data_type) => column.times(data_type, Some(Unit::Nanos), zone, true),
             Self::TimeOfDay(unit) => Ok(column.times_of_day(*unit)),
+            Self::Base64 => Ok(column.bytes(|text| BASE64_STANDARD.decode(text).ok())),
+            Self::Hex => Ok(column.bytes(|text| hex::decode(text.trim_start_matches("\\x")).ok())),
             Self::List(element) => read_lists(cells, element, zone, faults),
             Self::Struct(fields) => read_structs(cells, fields, zone, faults),
         }

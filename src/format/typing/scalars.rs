@@ -13,7 +13,7 @@ use base64::prelude::BASE64_STANDARD;
 use chrono::{DateTime, SecondsFormat};
 
 use super::{Cells, CellsBuilder, Kind};
-use crate::change::number::Number;
+use crate::change::number::{Number, unscaled_text};
 use crate::change::time::{self, Form, Instant, Tz, Unit};
 use crate::change::types;
 use crate::config::DecimalText;
@@ -40,10 +40,14 @@ impl Column<'_> {
                 self.decimals(precision, scale as u8, Some(DecimalText::Digits))?
             }
             DataType::Date32 | DataType::Timestamp(..) => self.times(data_type, None, zone, false)?,
-            DataType::Binary => Arc::new(self.each(data_type, |_, text| binary(text)).collect::<BinaryArray>()),
+            DataType::Binary => self.bytes(binary),
             DataType::Utf8 => Arc::new(self.text()),
             nested => super::Reading::of_arrow(nested).read(self.cells, zone, self.faults)?,
         })
+    }
+
+    pub fn bytes(&mut self, read: impl Fn(&str) -> Option<Vec<u8>>) -> ArrayRef {
+        Arc::new(self.each(&DataType::Binary, |_, text| read(text)).collect::<BinaryArray>())
     }
 
     /// An empty string is null in every type but text and binary.
@@ -188,14 +192,14 @@ fn misfit(data_type: &DataType, text: &str) -> Error {
             format!("give its unit in `types`, as in \"{name}(ms)\"")
         }
         DataType::Timestamp(..) | DataType::Date32 => {
-            "write dates year first, as in 2026-01-31, so that they have one meaning".to_owned()
+            "write dates year first, or set the source's `dates` to \"day-first\" or \"month-first\"".to_owned()
         }
         _ => "mend the value, or give the column a type that holds it in `types`".to_owned(),
     };
     Error::input(format!("does not fit {name}")).hint(hint)
 }
 
-fn boolean(text: &str) -> Option<bool> {
+pub fn boolean(text: &str) -> Option<bool> {
     let among = |words: [&str; 5]| words.iter().any(|word| word.eq_ignore_ascii_case(text));
     if among(["true", "t", "1", "yes", "y"]) {
         Some(true)
@@ -242,20 +246,6 @@ fn variable_decimal(text: &str, tape: &mut Tape) -> Option<String> {
     unscaled_text(&BASE64_STANDARD.decode(json.get("value")?.text().as_bytes()).ok()?, json.get("scale")?.integer()?)
 }
 
-/// A big-endian two's-complement integer of any length, over ten to the `scale`, in plain digits.
-pub fn unscaled_text(bytes: &[u8], scale: i64) -> Option<String> {
-    // PostgreSQL's own limits, beyond which printing would only burn time.
-    if bytes.len() > 64 << 10 || scale.abs() > 1 << 17 {
-        return None;
-    }
-    let signed = num_bigint::BigInt::from_signed_bytes_be(bytes).to_string();
-    let (sign, digits) = signed.split_at(usize::from(signed.starts_with('-')));
-    let zeros = "0".repeat(scale.unsigned_abs() as usize);
-    let padded = if scale < 0 { format!("{digits}{zeros}") } else { format!("{zeros}{digits}") };
-    let (whole, fraction) = padded.split_at(padded.len() - scale.max(0) as usize);
-    Some(Number::parse(&format!("{sign}{whole}.{fraction}"))?.canonical())
-}
-
 /// The digits of Kafka Connect decimals that no declared type holds: in base64 at `scale`, or each with its own.
 pub fn loose_decimals(cells: &Cells, scale: Option<i64>, faults: &mut Faults) -> Result<Cells> {
     let (mut numbers, mut tape) = (CellsBuilder::default(), Tape::default());
@@ -265,6 +255,7 @@ pub fn loose_decimals(cells: &Cells, scale: Option<i64>, faults: &mut Faults) ->
             (Kind::Text, Some(scale)) => {
                 BASE64_STANDARD.decode(text).ok().and_then(|bytes| unscaled_text(&bytes, scale))
             }
+            (Kind::Text, None) if Number::parse(text).is_some() => Some(text.to_owned()),
             _ => {
                 numbers.set_bytes(row, kind, text.as_bytes());
                 continue;

@@ -1,0 +1,102 @@
+//! Each Debezium connector's own order.
+
+use super::super::null_position;
+use crate::Result;
+use crate::change::Op;
+use crate::change::position::{Phase, Position};
+use crate::format::Mark;
+use crate::format::json::Json;
+
+fields!(Source {
+    db,
+    schema,
+    table,
+    collection,
+    ts_ms,
+    ts_us,
+    snapshot,
+    lsn,
+    sequence,
+    file,
+    pos,
+    row,
+    commit_lsn,
+    change_lsn,
+    event_serial_no,
+    scn,
+    commit_scn,
+    rs_id,
+    ssn,
+    lcr_position,
+    ord
+});
+
+/// What an event's `source` says of it, besides its position.
+#[derive(Default)]
+pub struct Placed {
+    pub mark: Mark,
+    pub lsn: Option<i64>,
+    /// It has no field that gives a position.
+    pub is_adrift: bool,
+}
+
+impl Source<'_> {
+    pub fn snapshot_mark(&self) -> Mark {
+        match self.snapshot.map(Json::raw) {
+            None | Some("false" | "incremental") => Mark::None,
+            Some("last" | "last_in_data_collection") => Mark::LastSnapshotRow,
+            Some(_) => Mark::SnapshotRow,
+        }
+    }
+
+    /// All rows of a snapshot get one position, by which it is told from the next.
+    pub fn place(&self, op: Op, transaction: Option<Json<'_>>, position: &mut Position) -> Result<Placed> {
+        let mut placed =
+            Placed { mark: if op == Op::Read { self.snapshot_mark() } else { Mark::None }, ..Placed::default() };
+        let in_snapshot = placed.mark != Mark::None;
+        let number = |field: Option<Json<'_>>| field.and_then(Json::integer).unwrap_or(0);
+        position.begin(if in_snapshot { Phase::FirstSnapshot } else { Phase::Stream });
+        if let Some(offset) = self.pos {
+            let file = self.file.map_or("", Json::raw).rsplit('.').next().unwrap_or_default();
+            position.runs(file).value(offset.raw()).integer(number(self.row.filter(|_| !in_snapshot)));
+        } else if let Some(commit) = self.commit_lsn {
+            position.runs(commit.raw());
+            // `change_lsn` can go backwards within a transaction. The halves of a key change are numbered 1 and 2.
+            match transaction.and_then(|transaction| transaction.get("total_order")?.integer()) {
+                _ if in_snapshot => position,
+                Some(order) => position.integer(order),
+                None => position
+                    .runs(self.change_lsn.map_or("", Json::raw))
+                    .integer(number(self.event_serial_no).saturating_add(1) / 2),
+            };
+        } else if let Some(lcr) = self.lcr_position.filter(|_| !in_snapshot) {
+            position.runs(lcr.raw());
+        } else if let Some(scn) = self.scn {
+            position.value(self.commit_scn.filter(|_| !in_snapshot).unwrap_or(scn).raw());
+            if !in_snapshot {
+                position.value(scn.raw()).runs(self.rs_id.map_or("", Json::raw).trim()).integer(number(self.ssn));
+            }
+        } else if let Some(ord) = self.ord {
+            position.integer(number(self.ts_ms)).value(ord.raw());
+        } else if let Some(sequence) = self.sequence.filter(|_| !in_snapshot) {
+            // Delivery is in commit order, which `lsn` alone does not follow: the last commit before it comes first.
+            let ((last_commit, at_emission), own) = (sequence_of(sequence.raw()), self.lsn.and_then(Json::integer));
+            placed.lsn = own.filter(|_| op != Op::Read);
+            let own = own.or(at_emission).ok_or_else(|| null_position("source.lsn"))?;
+            position.integer(last_commit.unwrap_or(own)).integer(own);
+            placed.mark = if last_commit.is_none() { Mark::FollowsSnapshot } else { placed.mark };
+        } else if let Some(lsn) = self.lsn {
+            position.value(lsn.raw());
+        } else {
+            position.begin(Phase::FirstSnapshot);
+            placed.is_adrift = true;
+        }
+        Ok(placed)
+    }
+}
+
+/// The two numbers of `["900","870"]`, however its quotes are escaped.
+fn sequence_of(text: &str) -> (Option<i64>, Option<i64>) {
+    let number = |part: &str| part.trim_matches(|c: char| !c.is_ascii_digit()).parse().ok();
+    text.split_once(',').map_or((None, number(text)), |(first, second)| (number(first), number(second)))
+}

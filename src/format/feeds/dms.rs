@@ -1,0 +1,116 @@
+//! `dms`: AWS DMS load and change files, and its Kinesis and Kafka messages.
+
+use super::order::Order;
+use super::{Envelopes, Format, not_an_event, rows, unknown_operation};
+use crate::change::Op;
+use crate::change::position::{Phase, Position, Step};
+use crate::config::SourceConfig;
+use crate::format::collector::{Collector, Event};
+use crate::format::decode::Record;
+use crate::format::frame::Row;
+use crate::format::json::Json;
+use crate::format::typing::Cell;
+use crate::format::{Changes, Faults, Frame};
+use crate::source::Input;
+use crate::{Error, Result};
+
+pub const FORMAT: Format = Format {
+    flat: Some(read_file),
+    envelopes: Some(|source| Box::new(Messages(Order::of(source)))),
+    null: "NULL",
+    signs: &[&["metadata.record-type"]],
+    ..Format::named("dms")
+};
+
+/// What a file's name says of its place.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Name {
+    Load,
+    /// The digits of `20240305-101500123`.
+    Written(i64),
+    Other,
+}
+
+impl Name {
+    pub fn of(input: &Input) -> Self {
+        let digits = |(day, clock): (&str, &str)| format!("{day}{clock:0<9}").parse().ok().filter(|_| day.len() == 8);
+        match input.stem() {
+            stem if stem.starts_with("LOAD") => Self::Load,
+            stem => stem.split_once('-').and_then(digits).map_or(Self::Other, Self::Written),
+        }
+    }
+}
+
+fn read_file(frame: Frame, source: &SourceConfig, input: &Input) -> Result<(Changes, Faults)> {
+    if input.stem().starts_with("CDC_TXN") {
+        return Err(Error::input("this file mixes the rows of several tables")
+            .hint("turn off `PreserveTransactions` on the DMS endpoint"));
+    }
+    let (name, mut faults) = (Name::of(input), Faults::new());
+    let ops = match (name, frame.find(source.op.as_deref().unwrap_or("Op"))) {
+        (Name::Load, _) | (Name::Other, None) => vec![Op::Read; frame.len()],
+        (_, Some(column)) => rows::operations(column, Op::parse, &mut faults)?,
+        (Name::Written(_), None) => vec![Op::Insert; frame.len()],
+    };
+    let is_load = ops.iter().all(|op| *op == Op::Read);
+    let unordered = SourceConfig { position: None, ..source.clone() };
+    let (mut changes, faults) = rows::order(frame, ops, if is_load { &unordered } else { source }, faults)?;
+    if is_load {
+        // The time on a load row is that of its transfer, and may be later than a change that it lacks.
+        let first = Position::default().begin(Phase::FirstSnapshot).finish(Step::Snapshot).to_owned();
+        changes.positions = arrow::array::StringArray::new_repeated(first, changes.len());
+    } else if let (Name::Written(file), None) = (name, &source.position) {
+        changes.positions = rows::in_numbered_file(file, &changes.frame);
+    }
+    changes.frame.remove(source.op.as_deref().unwrap_or("Op"));
+    changes.origin = rows::table_of_folder(input).filter(|_| name != Name::Other);
+    Ok((changes, faults))
+}
+
+struct Messages(Order);
+
+impl Envelopes for Messages {
+    fn read(&mut self, Record { value, .. }: Record<'_>, out: &mut Collector<'_>) -> Result<()> {
+        let metadata = value.get("metadata").ok_or_else(|| not_an_event("a DMS message", "metadata"))?;
+        let word = self.0.op(value, metadata.get("operation")).map(Json::raw);
+        let is_control = metadata.get("record-type").is_some_and(|kind| kind.raw() == "control");
+        if is_control && word != Some("truncate-table") {
+            return Ok(());
+        }
+        let names = ["schema-name", "table-name"].map(|name| metadata.get(name).map(Json::text).unwrap_or_default());
+        out.for_table(names.iter().map(AsRef::as_ref), |out, table| {
+            let op = if is_control { Some(Op::Truncate) } else { word.and_then(Op::parse) };
+            let op = op.ok_or_else(|| unknown_operation(word))?;
+            let data = value.get("data").filter(|data| data.is_object());
+            if data.is_none() && !is_control {
+                return Err(not_an_event("a DMS message", "data"));
+            }
+            let time = self.0.time(value, metadata.get("commit-timestamp").or_else(|| metadata.get("timestamp")))?;
+            let position = self.0.position(value, op, |position| {
+                position.begin(Phase::FirstSnapshot);
+                Ok((op == Op::Read).then_some(Step::Snapshot))
+            })?;
+            let image =
+                value.fields().find(|(name, image)| image.is_object() && !matches!(&**name, "data" | "metadata"));
+            let old = image.map_or(Image(data, true), |(_, image)| Image(Some(image), false));
+            out.push(table, Event { position, time, ..Event::new(op) }, &Image(data, false), Some(&old))
+        });
+        Ok(())
+    }
+}
+
+/// Either the columns of `data` that hold the row before, which start with `BI_`, or the others.
+struct Image<'a>(Option<Json<'a>>, bool);
+
+impl Row for Image<'_> {
+    fn for_each(&self, mut field: impl FnMut(&str, Cell<'_>)) {
+        let Some(data) = self.0 else { return };
+        for (name, value) in data.fields() {
+            // A column of the table's own may start with the prefix too.
+            let old = name.strip_prefix("BI_").filter(|column| data.has(column));
+            if old.is_some() == self.1 {
+                field(old.unwrap_or(&name), Cell::of_json(value));
+            }
+        }
+    }
+}
