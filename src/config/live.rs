@@ -99,7 +99,9 @@ pub(super) fn check(source: &SourceConfig) -> Result<()> {
         return Err(Error::config("`topics` is not set").hint("add `topics = [\"shop.public.*\"]`"));
     }
     if is_database && source.table.is_none() {
-        return Err(Error::config("`table` is not set").hint("name the table to poll, as in `table = \"silt_changes\"`"));
+        return Err(
+            Error::config("`table` is not set").hint("name the table to poll, as in `table = \"silt_changes\"`")
+        );
     }
     if is_kafka && source.url.as_ref().is_some_and(|url| url.after_scheme().contains(['@', '?'])) {
         return Err(Error::config("a kafka:// URL holds only brokers")

@@ -34,6 +34,7 @@ pub struct SourceConfig {
     pub time: Option<String>,
     pub payload: Option<String>,
     pub table_column: Option<String>,
+    pub select: Option<String>,
     #[serde(default, deserialize_with = "names")]
     pub columns: Option<Vec<String>>,
     pub delimiter: Option<char>,
@@ -41,6 +42,9 @@ pub struct SourceConfig {
     pub encoding: Option<String>,
     #[serde(default, deserialize_with = "parsed")]
     pub timezone: Option<Tz>,
+    pub dates: Option<DateOrder>,
+    /// The decimal mark of a CSV whose numbers have commas.
+    pub decimal: Option<char>,
     /// Sorted, in microseconds.
     #[serde(default, deserialize_with = "restart_times")]
     pub epochs: Vec<i64>,
@@ -54,6 +58,13 @@ pub enum OnError {
     #[default]
     Stop,
     Quarantine,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq)]
+#[serde(rename_all = "kebab-case")]
+pub enum DateOrder {
+    DayFirst,
+    MonthFirst,
 }
 
 impl SourceConfig {
@@ -97,6 +108,9 @@ impl SourceConfig {
             return Err(
                 Error::config("`delimiter` cannot separate fields").hint("use one ASCII character, such as \";\"")
             );
+        }
+        if self.decimal.is_some_and(|mark| !",.".contains(mark)) {
+            return Err(Error::config("`decimal` is not a decimal mark").hint("use \",\" or \".\""));
         }
         if self.epochs.len() > RESTARTS_MAX {
             return Err(Error::config(format!("`epochs` has over {RESTARTS_MAX} times"))

@@ -129,7 +129,8 @@ impl<'a> Ingest<'a> {
         else {
             return Ok(());
         };
-        let source = SourceConfig { op: None, position: None, time: None, columns: None, ..self.source.clone() };
+        let source =
+            SourceConfig { op: None, position: None, time: None, columns: None, select: None, ..self.source.clone() };
         let reading = Reading { source: source.clone(), expects_json: false, ..self.reading()? };
         let raws: Vec<_> = (0..self.sinks.len()).map(|other| (other == place).then(|| sink.raw())).collect();
         let Some(mut reader) = source::open_export(path, self.config, reading, &raws)? else { return Ok(()) };

@@ -4,12 +4,12 @@
 //! at once, or not at all.
 
 mod compact;
-mod deletion_vector;
+pub mod deletion_vector;
 mod draft;
 mod file;
 mod fragment;
 pub mod index;
-mod log;
+pub mod log;
 mod parquet_file;
 mod stats;
 pub mod store;
