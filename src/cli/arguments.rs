@@ -63,6 +63,12 @@ pub enum Command {
     /// Query the tables
     #[command(after_help = "Example:\n  silt sql \"SELECT * FROM as_of('orders', TIMESTAMP '2026-01-31 12:00:00')\"")]
     Sql(Sql),
+    /// Serve read-only SQL over the PostgreSQL protocol
+    #[command(
+        after_help = "Clients need the password in SILT_PASSWORD, if it is set. It must be, except on loopback.\n\n\
+                            Example:\n  silt serve &\n  psql -h 127.0.0.1 -p 5433 -c 'SELECT * FROM history.orders'"
+    )]
+    Serve(Serve),
     /// Recompute the tables from raw in plain SQL, and compare
     #[command(after_help = "Example:\n  silt verify --table orders --against orders.csv")]
     Verify {
@@ -93,21 +99,49 @@ pub enum Command {
     #[command(flatten)]
     Operations(super::operations::Command),
     Triggers(super::triggers::Options),
+    /// Print a script that completes commands and flags in a shell
+    #[command(after_help = "Example:\n  source <(silt completions bash)")]
+    Completions {
+        shell: clap_complete::Shell,
+    },
 }
 
 #[derive(Args)]
 pub struct Sql {
-    /// One or more statements
-    #[arg(conflicts_with = "file", required_unless_present = "file")]
+    /// One or more statements; with none, a shell opens or standard input is read
+    #[arg(conflicts_with = "file")]
     pub query: Option<String>,
     /// Read the statements from a file
     #[arg(short, long, value_name = "FILE")]
     pub file: Option<PathBuf>,
+    /// How to print rows
     #[arg(long, value_enum, default_value_t = Format::Table)]
     pub format: Format,
     /// In CSV, leave text that a spreadsheet would run as a formula as it is
     #[arg(long)]
     pub verbatim: bool,
+}
+
+#[derive(Args)]
+pub struct Serve {
+    /// The address and port to listen on
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:5433")]
+    pub listen: String,
+    /// A PEM certificate chain; clients must then use TLS
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    pub tls_cert: Option<PathBuf>,
+    /// The certificate's PEM private key
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    pub tls_key: Option<PathBuf>,
+    /// Stop a query after this long
+    #[arg(long, value_name = "DURATION", default_value = "60s")]
+    pub timeout: humantime::Duration,
+    /// The memory for each client's queries [default: a quarter of the config's `memory`]
+    #[arg(long, value_name = "SIZE")]
+    pub client_memory: Option<bytesize::ByteSize>,
+    /// Turn away clients beyond this many
+    #[arg(long, value_name = "N", default_value_t = 64, value_parser = clap::value_parser!(u16).range(1..))]
+    pub max_clients: u16,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]

@@ -1,16 +1,20 @@
 //! The `silt` command: parse the arguments, call one job, print what it did.
 
 mod arguments;
+mod export;
+mod grid;
 mod operations;
 mod output;
 mod report;
+mod serve;
+mod shell;
 mod sql;
 mod triggers;
 
 use std::io::IsTerminal;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 use self::arguments::{Arguments, Command, Tables};
 use crate::{Error, ErrorKind, Project, Report, Result};
@@ -54,7 +58,13 @@ fn run(arguments: &Arguments) -> Result<ExitCode> {
         Command::Maintain { tables, retain } => on(tables)?.maintain(**retain),
         Command::Operations(command) => return operations::run(command, open()?, arguments.json),
         Command::Triggers(options) => return triggers::run(options, &arguments.config).map(|()| ExitCode::SUCCESS),
-        Command::Sql(options) => return sql::run(&open()?, options).map(|()| ExitCode::SUCCESS),
+        Command::Sql(options) => return sql::run(&open()?, options, arguments.json).map(|()| ExitCode::SUCCESS),
+        Command::Serve(options) => return serve::run(&open()?, options).map(|()| ExitCode::SUCCESS),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(*shell, &mut Arguments::command(), "silt", &mut script);
+            return output::write(&script).map(|_| ExitCode::SUCCESS);
+        }
     };
     Ok(finish(&report, arguments.json))
 }

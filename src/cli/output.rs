@@ -1,46 +1,58 @@
 //! Rows as a table for people, or as CSV or JSON Lines for programs.
 
+use std::io::{ErrorKind, Write};
+
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringArray};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, FieldRef, SchemaRef};
 use arrow::json::writer::{EncoderOptions, make_encoder};
 
 use super::arguments::Format;
+use super::grid::{Grid, Layout};
 use crate::Result;
 use crate::change::types;
 
+/// Writes to standard output. Says whether its reader, such as `head`, still wants more.
+pub fn write(text: &[u8]) -> Result<bool> {
+    let mut out = std::io::stdout().lock();
+    match out.write_all(text).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
+        written => Ok(written.map(|()| true)?),
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Style {
+    pub format: Format,
+    pub verbatim: bool,
+    pub layout: Layout,
+}
+
 pub struct Printer {
     schema: SchemaRef,
-    format: Format,
-    verbatim: bool,
+    style: Style,
     started: bool,
-    /// A table's column widths depend on all of its rows.
-    held: Vec<RecordBatch>,
+    grid: Grid,
 }
 
 impl Printer {
-    pub fn new(schema: SchemaRef, format: Format, verbatim: bool) -> Self {
-        Self { schema, format, verbatim, started: false, held: Vec::new() }
+    pub fn new(schema: SchemaRef, style: Style) -> Self {
+        Self { grid: Grid::new(&schema, style.layout), schema, style, started: false }
     }
 
     /// What can be printed now that these rows are known.
     pub fn batch(&mut self, batch: &RecordBatch) -> Result<Vec<u8>> {
-        match self.format {
-            Format::Table => self.held.push(batch.clone()),
-            Format::Csv => return self.csv(batch),
-            Format::Jsonl => return json_lines(batch),
+        match self.style.format {
+            Format::Table => Ok(self.grid.rows(&texts_of(batch)?).into_bytes()),
+            Format::Csv => self.csv(batch),
+            Format::Jsonl => json_lines(batch),
         }
-        Ok(Vec::new())
     }
 
     pub fn finish(&mut self) -> Result<Vec<u8>> {
-        match self.format {
+        match self.style.format {
             _ if self.schema.fields().is_empty() => Ok(Vec::new()),
-            Format::Table => Ok(format!(
-                "{}\n",
-                arrow::util::pretty::pretty_format_batches_with_schema(self.schema.clone(), &self.held)?
-            )
-            .into_bytes()),
+            Format::Table => Ok(self.grid.finish().into_bytes()),
             _ => self.batch(&RecordBatch::new_empty(self.schema.clone())),
         }
     }
@@ -52,7 +64,7 @@ impl Printer {
             for (place, field) in fields.enumerate() {
                 out.push_str(if place > 0 { "," } else { "" });
                 let Some(text) = field else { continue };
-                let guard = if !self.verbatim && is_formula(text) { "'" } else { "" };
+                let guard = if !self.style.verbatim && is_formula(text) { "'" } else { "" };
                 match text.is_empty() || text.contains([',', '"', '\n', '\r']) {
                     true => out.extend(["\"", guard, &text.replace('"', "\"\""), "\""]),
                     false => out.extend([guard, text]),
@@ -63,7 +75,7 @@ impl Printer {
         if !std::mem::replace(&mut self.started, true) {
             line(&mut self.schema.fields().iter().map(|field| Some(field.name().as_str())));
         }
-        let columns = batch.columns().iter().map(text_of).collect::<Result<Vec<_>>>()?;
+        let columns = texts_of(batch)?;
         (0..batch.num_rows())
             .for_each(|row| line(&mut columns.iter().map(|column| column.is_valid(row).then(|| column.value(row)))));
         Ok(out.into_bytes())
@@ -78,6 +90,10 @@ fn is_formula(text: &str) -> bool {
             || text.split('(').rev().skip(1).any(|before| before.trim_end().ends_with(char::is_alphabetic))
     };
     text.starts_with('=') || (text.starts_with(['+', '-', '@']) && calls())
+}
+
+fn texts_of(batch: &RecordBatch) -> Result<Vec<StringArray>> {
+    batch.columns().iter().map(text_of).collect()
 }
 
 /// Decimals keep their scale here, as a database prints them.

@@ -36,7 +36,7 @@ pub fn print(report: &Report, json: bool) {
     if !json && failures.is_empty() {
         lines.push(format!("done in {:.3} s", report.seconds));
     }
-    lines.extend(failures.iter().map(|(error, tables)| format!("error: {}: {error}", tables.join(", "))));
+    lines.extend(failures.iter().map(|(error, tables)| format!("{} {}: {error}", error_label(), tables.join(", "))));
     lines.iter().for_each(|line| drop(writeln!(std::io::stderr(), "{line}")));
 }
 
@@ -44,7 +44,12 @@ pub fn print_error(error: &Error, json: bool) {
     if json {
         let _ = writeln!(std::io::stdout(), "{}", serde_json::json!({ "error": error }));
     }
-    let _ = writeln!(std::io::stderr(), "error: {error}");
+    let _ = writeln!(std::io::stderr(), "{} {error}", error_label());
+}
+
+/// Red on a terminal, unless `NO_COLOR` is set.
+fn error_label() -> console::StyledObject<&'static str> {
+    console::style("error:").for_stderr().red().bold()
 }
 
 fn summary(table: &TableReport) -> Option<String> {

@@ -86,6 +86,10 @@ impl Project {
         query::session(self.config.clone(), self.lake.clone())
     }
 
+    pub(crate) fn config(&self) -> &Config {
+        &self.config
+    }
+
     fn tables(&self) -> Vec<&TableConfig> {
         self.config
             .tables

@@ -1,10 +1,13 @@
-//! SQL over the warehouse: the catalog, `as_of` and `changes`, and `verify`.
+//! SQL over the warehouse: the catalog, `as_of` and `changes`, `verify`, and the server.
 
 mod catalog;
 mod functions;
+mod latest;
 mod prune;
 mod scan;
 pub mod template;
+pub mod serve;
+pub mod statement;
 pub mod verify;
 
 use std::sync::Arc;
@@ -22,18 +25,22 @@ const CATALOG: &str = "silt";
 
 /// A session in which every query sees each table's latest commit.
 pub fn session(config: Arc<Config>, lake: Lake) -> Result<SessionContext> {
-    let mut context = bare_session(config.memory_bytes(), SessionConfig::new().with_information_schema(true))?;
+    let tables = Arc::new(Tables { config, lake, latest: latest::Latest::default() });
+    let settings = SessionConfig::new().with_information_schema(true).with_extension(tables.clone());
+    let mut context = bare_session(tables.config.memory_bytes(), settings)?;
     datafusion_functions_json::register_all(&mut context)?;
-    let tables = Arc::new(Tables { config, lake });
     catalog::register(&context, &tables)?;
     functions::register(&context, &tables);
     Ok(context)
 }
 
 /// Sorts and aggregates that outgrow the budget spill to disk.
+fn runtime(memory_bytes: usize) -> RuntimeEnvBuilder {
+    RuntimeEnvBuilder::new().with_memory_pool(Arc::new(FairSpillPool::new(memory_bytes)))
+}
+
 fn bare_session(memory_bytes: usize, settings: SessionConfig) -> Result<SessionContext> {
-    let runtime = RuntimeEnvBuilder::new().with_memory_pool(Arc::new(FairSpillPool::new(memory_bytes))).build_arc()?;
     let mut settings = settings.with_default_catalog_and_schema(CATALOG, "public");
     settings.options_mut().execution.time_zone = Some("UTC".to_owned());
-    Ok(SessionContext::new_with_config_rt(settings, runtime))
+    Ok(SessionContext::new_with_config_rt(settings, runtime(memory_bytes).build_arc()?))
 }

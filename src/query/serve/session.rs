@@ -1,0 +1,122 @@
+//! One client's SQL session. Only the kinds of statement listed here ever reach the planner.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::datatypes::SchemaRef;
+use datafusion::execution::SessionStateBuilder;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::execute_stream;
+use datafusion::prelude::SessionContext;
+use datafusion::sql::parser::Statement as Planned;
+use datafusion::sql::sqlparser::ast::{Set, Statement};
+use datafusion_postgres::pgwire::api::portal::Format;
+use datafusion_postgres::pgwire::api::results::{Response, Tag};
+use datafusion_postgres::pgwire::error::PgWireResult;
+
+use super::settings::Settings;
+use super::{Server, failure, reflection, refusal, rows};
+use crate::query::{runtime, statement};
+use crate::{Error, Result};
+
+/// A client may spill this many times its memory to disk.
+const SPILL_PER_MEMORY: u64 = 16;
+
+pub struct Session {
+    server: Arc<Server>,
+    context: SessionContext,
+    settings: Settings,
+}
+
+/// A statement that is ready to run.
+pub enum Step {
+    Query(Box<LogicalPlan>),
+    Set(Box<Set>),
+    Reset,
+    Begin,
+    End(&'static str),
+    /// Drivers send these to tidy up, and there is nothing to tidy.
+    Nothing(&'static str),
+}
+
+impl Step {
+    pub fn schema(&self) -> Option<SchemaRef> {
+        match self {
+            Self::Query(plan) => Some(plan.schema().inner().clone()),
+            _ => None,
+        }
+    }
+}
+
+impl Session {
+    pub fn new(server: Arc<Server>) -> Result<Self> {
+        let memory = server.options.memory_bytes;
+        let own = runtime(memory).with_max_temp_directory_size((memory as u64).saturating_mul(SPILL_PER_MEMORY));
+        let state = SessionStateBuilder::new_from_existing(server.template.clone()).with_runtime_env(own.build_arc()?);
+        Ok(Self { context: SessionContext::new_with_state(state.build()), settings: Settings::default(), server })
+    }
+
+    /// A client can lower the server's limit, and cannot raise it.
+    pub fn timeout(&self) -> Duration {
+        self.settings.timeout().unwrap_or(Duration::MAX).min(self.server.options.timeout)
+    }
+
+    pub fn parse(&self, text: &str) -> PgWireResult<Vec<Statement>> {
+        self.server.dialect.parse(text).map_err(|error| refusal("42601", error))
+    }
+
+    pub async fn plan(&self, statement: Statement) -> PgWireResult<Step> {
+        let plan = match statement {
+            Statement::Query(_)
+            | Statement::Explain { .. }
+            | Statement::ExplainTable { .. }
+            | Statement::ShowTables { .. }
+            | Statement::ShowColumns { .. } => self.plan_query(statement).await,
+            Statement::ShowVariable { variable } => self.settings.show(&variable),
+            Statement::Set(set) => return Ok(Step::Set(Box::new(set))),
+            Statement::Discard { .. } => return Ok(Step::Reset),
+            Statement::StartTransaction { .. } => return Ok(Step::Begin),
+            Statement::Commit { .. } => return Ok(Step::End("COMMIT")),
+            Statement::Rollback { savepoint: None, .. } => return Ok(Step::End("ROLLBACK")),
+            Statement::Rollback { .. } => return Ok(Step::Nothing("ROLLBACK")),
+            Statement::Savepoint { .. } => return Ok(Step::Nothing("SAVEPOINT")),
+            Statement::ReleaseSavepoint { .. } => return Ok(Step::Nothing("RELEASE")),
+            Statement::Deallocate { .. } => return Ok(Step::Nothing("DEALLOCATE")),
+            Statement::Declare { .. } | Statement::Prepare { .. } => {
+                let error = Error::input("DECLARE and PREPARE are not supported");
+                return Err(refusal("0A000", error.hint("use your driver's fetch size and parameters")));
+            }
+            _ => return Err(refusal("25006", statement::read_only())),
+        };
+        Ok(Step::Query(Box::new(plan.map_err(failure)?)))
+    }
+
+    async fn plan_query(&self, query: Statement) -> Result<LogicalPlan> {
+        let (state, nothing) = (self.context.state(), reflection::empty_answer(&query));
+        match (statement::plan(&state, Planned::Statement(Box::new(query))).await, nothing) {
+            (Err(_), Some(nothing)) => Ok(nothing),
+            (planned, _) => planned,
+        }
+    }
+
+    pub async fn run(&self, step: Step, promised: Option<SchemaRef>, format: &Format) -> PgWireResult<Response> {
+        let done = |tag| Response::Execution(Tag::new(tag));
+        Ok(match step {
+            Step::Query(plan) => {
+                let state = self.context.state();
+                let physical = state.create_physical_plan(&plan).await.map_err(failure)?;
+                let batches = execute_stream(physical, Arc::new((&state).into())).map_err(failure)?;
+                let schema = promised.unwrap_or_else(|| plan.schema().inner().clone());
+                Response::Query(rows::encode(batches, schema, format)?)
+            }
+            Step::Set(set) => self.settings.set(&set).map(|()| done("SET")).map_err(|error| refusal("22023", error))?,
+            Step::Reset => {
+                self.settings.reset();
+                done("DISCARD")
+            }
+            Step::Begin => Response::TransactionStart(Tag::new("BEGIN")),
+            Step::End(tag) => Response::TransactionEnd(Tag::new(tag)),
+            Step::Nothing(tag) => done(tag),
+        })
+    }
+}
