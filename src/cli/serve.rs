@@ -25,5 +25,5 @@ pub fn run(project: &Project, flags: &Serve) -> Result<()> {
             eprintln!("note: queries and rows cross the network in the clear; `--tls-cert` encrypts them");
         }
     };
-    serve(&project.session()?, options, announce)
+    serve(&project.session()?, project.config(), options, announce)
 }

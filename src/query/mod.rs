@@ -5,9 +5,9 @@ mod functions;
 mod latest;
 mod prune;
 mod scan;
-pub mod template;
 pub mod serve;
 pub mod statement;
+pub mod template;
 pub mod verify;
 
 use std::sync::Arc;

@@ -1,22 +1,37 @@
 //! Parsing PostgreSQL's SQL.
 
-use datafusion::sql::sqlparser::ast::{Expr, Statement};
+use datafusion::sql::sqlparser::ast::{Expr, ObjectName, Statement};
 use datafusion::sql::sqlparser::dialect::PostgreSqlDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 use datafusion_postgres::datafusion_pg_catalog::sql::PostgresCompatibilityParser;
 
-use super::reflection::{self, is_about_server};
+use super::reflection;
+use crate::config::Config;
 use crate::{Error, Result};
 
 /// Each keyword or operator can make a statement one level deeper, and the stack has an end.
 const OPERATORS_MAX: usize = 5000;
 
-#[derive(Default)]
-pub struct Dialect(PostgresCompatibilityParser);
+pub struct Dialect {
+    compatible: PostgresCompatibilityParser,
+    /// The names under which a query can reach the warehouse, in lowercase.
+    data: Vec<String>,
+}
 
 impl Dialect {
+    pub fn new(config: &Config) -> Self {
+        let names = config.tables.keys().chain(config.sources.keys()).map(|name| name.to_lowercase());
+        let data = names.chain(["as_of", "changes"].map(str::to_owned)).collect();
+        Self { compatible: PostgresCompatibilityParser::new(), data }
+    }
+
+    fn is_data(&self, relation: &ObjectName) -> bool {
+        let name = relation.0.last().and_then(|part| part.as_ident());
+        name.is_some_and(|name| self.data.contains(&name.value.to_lowercase()))
+    }
+
     /// The compatibility parser swaps what DataFusion cannot run for nulls. That will do for a driver's look at
     /// the catalog, and would be a wrong answer about data, so a query of the tables never goes through it.
     pub fn parse(&self, text: &str) -> Result<Vec<Statement>> {
@@ -27,9 +42,9 @@ impl Dialect {
         }
         let statements = Parser::new(&PostgreSqlDialect {}).with_tokens_with_locations(tokens).parse_statements();
         let statements = statements.map_err(Error::input)?;
-        match statements.iter().all(is_about_server) {
-            true => self.0.parse(text).map_err(Error::input)?.into_iter().map(reflection::adapt).collect(),
-            false => Ok(statements),
+        match statements.iter().any(|statement| reflection::reads(statement, |name| self.is_data(name))) {
+            false => self.compatible.parse(text).map_err(Error::input)?.into_iter().map(reflection::adapt).collect(),
+            true => Ok(statements),
         }
     }
 }

@@ -42,14 +42,10 @@ fn catalog_name(relation: &ObjectName) -> Option<String> {
     }
 }
 
-/// Whether a statement reads the catalog, or no table at all.
-pub fn is_about_server(statement: &Statement) -> bool {
-    let (mut catalog, mut other) = (false, false);
-    let _ = visit_relations(statement, |relation| {
-        *(if catalog_name(relation).is_some() { &mut catalog } else { &mut other }) = true;
-        ControlFlow::<()>::Continue(())
-    });
-    catalog || !other
+/// Whether a statement reads a relation that passes a test.
+pub fn reads(statement: &Statement, is_wanted: impl Fn(&ObjectName) -> bool) -> bool {
+    let stop_at = |name: &ObjectName| if is_wanted(name) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) };
+    visit_relations(statement, stop_at).is_break()
 }
 
 /// No rows, for a query that lists indexes, constraints or the like. Drivers write those in SQL that DataFusion
@@ -89,6 +85,9 @@ fn finds_nothing(query: &Query) -> bool {
 
 /// Rewrites what the compatibility parser leaves that DataFusion cannot plan, or would answer wrongly.
 pub fn adapt(mut statement: Statement) -> Result<Statement> {
+    if !reads(&statement, |name| catalog_name(name).is_some()) {
+        return Ok(statement);
+    }
     statement.visit(&mut Adapter).break_value().map_or(Ok(statement), Err)
 }
 
@@ -124,20 +123,15 @@ fn replace<T>(old: &mut T, new: Option<Result<T>>) -> ControlFlow<Error> {
 }
 
 fn adapted(expr: &Expr) -> Option<Result<Expr>> {
-    let reads_catalog = |query: &Query| {
-        visit_relations(query, |name| catalog_name(name).map_or(ControlFlow::Continue(()), ControlFlow::Break))
-            .is_break()
-    };
     let sql = match expr {
         // These fetch defaults, identities, collations and storage options, which no table has.
-        Expr::Case { conditions, .. }
-            if conditions.iter().any(|when| matches!(&when.result, Expr::Subquery(query) if reads_catalog(query))) =>
-        {
+        Expr::Case { conditions, .. } if conditions.iter().any(|when| matches!(&when.result, Expr::Subquery(_))) => {
             "NULL".to_owned()
         }
-        Expr::Function(call) if matches!(&call.args, FunctionArguments::Subquery(query) if reads_catalog(query)) => {
+        Expr::Function(call) if matches!(&call.args, FunctionArguments::Subquery(_)) => {
             "CAST(ARRAY[] AS TEXT[])".to_owned()
         }
+        Expr::CompoundIdentifier(parts) if parts.last()?.value == "reloptions" => "CAST(ARRAY[] AS TEXT[])".to_owned(),
         // `orders` is in three schemas, and the bare name means the one in `public`.
         Expr::Function(call) if call.name.to_string() == "pg_table_is_visible" => {
             let class = call.args.to_string().strip_prefix('(')?.strip_suffix(".oid)")?.to_owned();

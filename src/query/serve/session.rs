@@ -93,10 +93,9 @@ impl Session {
 
     async fn plan_query(&self, query: Statement) -> Result<LogicalPlan> {
         let (state, nothing) = (self.context.state(), reflection::empty_answer(&query));
-        match (statement::plan(&state, Planned::Statement(Box::new(query))).await, nothing) {
-            (Err(_), Some(nothing)) => Ok(nothing),
-            (planned, _) => planned,
-        }
+        let planned = statement::plan(&state, Planned::Statement(Box::new(query))).await;
+        let fails = |_: &LogicalPlan| !planned.as_ref().is_ok_and(|plan| state.optimize(plan).is_ok());
+        nothing.filter(fails).map_or(planned, Ok)
     }
 
     pub async fn run(&self, step: Step, promised: Option<SchemaRef>, format: &Format) -> PgWireResult<Response> {
