@@ -1,16 +1,129 @@
 //! The commands for running unattended.
 
+use std::io::Write;
 use std::process::ExitCode;
+use std::time::Duration;
 
-use crate::{Error, Project, Report, Result};
+use indicatif::HumanCount;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::arguments::Tables;
+use crate::job::operations::{Scheduler, TableStatus};
+use crate::{Project, Report, Result};
 
 #[derive(clap::Subcommand)]
-pub enum Command {}
-
-pub fn run(command: &Command, _project: Project, _json: bool) -> Result<ExitCode> {
-    match *command {}
+pub enum Command {
+    /// Sync each table on its schedule until stopped
+    #[command(after_help = "Example:\n  silt run --metrics 127.0.0.1:9464")]
+    Run {
+        #[command(flatten)]
+        tables: Tables,
+        /// Serve /metrics and /health at this address
+        #[arg(long, value_name = "ADDR")]
+        metrics: Option<String>,
+    },
+    /// Show each table's size, lag and failures
+    #[command(after_help = "Example:\n  silt status --max-age 15m")]
+    Status {
+        #[command(flatten)]
+        tables: Tables,
+        /// Exit with 1 if a table is stopped, or its newest applied change is older than this
+        #[arg(long, value_name = "DURATION")]
+        max_age: Option<humantime::Duration>,
+    },
+    /// Remove keys from every table, file and log, and block their replay
+    #[command(after_help = "Example:\n  silt erase --table customers --key 4711")]
+    Erase {
+        /// The table that the keys belong to
+        #[arg(long, value_name = "NAME")]
+        table: String,
+        /// A key's value, or its parts in order; several keys may follow one another
+        #[arg(long, value_name = "VALUE", required = true, num_args = 1.., allow_negative_numbers = true)]
+        key: Vec<String>,
+    },
 }
 
-pub fn retry_rejected(_project: Project, _source: Option<&str>) -> Result<Report> {
-    Err(Error::config("`--retry-rejected` is not built yet"))
+pub fn run(command: &Command, project: Project, json: bool) -> Result<ExitCode> {
+    match command {
+        Command::Run { tables, metrics } => schedule(project.only(&tables.table)?, metrics.as_deref(), json),
+        Command::Status { tables, max_age } => {
+            let statuses = project.only(&tables.table)?.status(max_age.map(Into::into));
+            let text = match json {
+                true => serde_json::json!({ "tables": statuses }).to_string(),
+                false => statuses.iter().map(describe).collect::<Vec<_>>().join("\n"),
+            };
+            // Nobody can be told that a closed pipe could not be written to.
+            let _ = writeln!(std::io::stdout(), "{text}");
+            Ok(ExitCode::from(u8::from(max_age.is_some() && !statuses.iter().all(TableStatus::is_ok))))
+        }
+        Command::Erase { table, key } => Ok(super::finish(&project.only(&[table])?.erase(key)?, json)),
+    }
+}
+
+pub fn retry_rejected(project: Project, source: Option<&str>) -> Result<Report> {
+    Ok(match source {
+        Some(source) => project.only_source(source)?.retry_rejected(),
+        None => project.retry_rejected(),
+    })
+}
+
+fn schedule(project: Project, metrics: Option<&str>, json: bool) -> Result<ExitCode> {
+    let scheduler = Scheduler::new(project);
+    on_signals(scheduler.stopper())?;
+    if let Some(address) = metrics.map(|address| scheduler.serve_metrics(address)).transpose()?.flatten() {
+        let _ = writeln!(std::io::stderr(), "serving http://{address}/metrics and /health");
+    }
+    let mut last_notes = Vec::new();
+    scheduler.run(|report| {
+        let is_news = |table: &crate::TableReport| {
+            table.error.is_some() || table.read > Some(0) || table.merged.is_some_and(|counts| counts.events > 0)
+        };
+        let has_new_notes =
+            !report.notes.is_empty() && std::mem::replace(&mut last_notes, report.notes.clone()) != report.notes;
+        // A year of idle runs leaves no line in the log.
+        if report.tables.iter().any(is_news) || !report.rejected.is_empty() || has_new_notes {
+            super::report::print(report, json);
+        }
+    })?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Calls `stop` at each SIGTERM or SIGINT from now on.
+fn on_signals(stop: impl Fn() + Send + 'static) -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+    let listen = |kind| runtime.block_on(async { signal(kind) });
+    let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+    std::thread::Builder::new().spawn(move || {
+        loop {
+            runtime.block_on(async {
+                tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+            });
+            stop();
+        }
+    })?;
+    Ok(())
+}
+
+fn describe(status: &TableStatus) -> String {
+    let age = |seconds| humantime::format_duration(Duration::from_secs(seconds)).to_string();
+    let roughly = |seconds| age(seconds).split(' ').take(2).collect::<Vec<_>>().join(" ");
+    let count = |count: u64| Some(HumanCount(count).to_string());
+    let lines = [
+        ("rows", count(status.rows)),
+        ("pending events", count(status.pending)),
+        ("source lag", status.source_lag.and_then(count)),
+        (
+            "newest change",
+            Some(status.age_seconds.map_or("none".to_owned(), |seconds| format!("{} ago", roughly(seconds)))),
+        ),
+        ("last run", Some(status.last_run.map_or("none".to_owned(), |time| time.format("%F %T UTC").to_string()))),
+        ("rejected", count(status.rejected)),
+        ("files", count(status.files as u64)),
+        ("dead rows", count(status.dead_rows)),
+        ("error", status.error.as_ref().map(|failure| failure.message.clone())),
+        ("hint", status.error.as_ref().and_then(|failure| failure.hint.clone())),
+    ];
+    let notes = status.notes.iter().map(|note| ("note", Some(note.clone())));
+    let lines = lines.into_iter().chain(notes).filter_map(|(name, value)| Some(format!("\n  {name:<15} {}", value?)));
+    format!("{}: {}{}", status.table, format!("{:?}", status.state).to_lowercase(), lines.collect::<String>())
 }

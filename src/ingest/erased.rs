@@ -1,18 +1,153 @@
 //! The keys that have been erased from a table, whose events are never stored again.
+//!
+//! A key is kept only as a keyed hash of its text, which stays the same when its type widens. The
+//! hashes are sorted in one file that a property of raw names, so they commit with the erasure.
 
-use arrow::array::RecordBatch;
+use std::sync::Arc;
 
-use crate::Result;
-use crate::lake::Table;
+use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, StringArray};
+use arrow::compute::kernels::zip::zip;
+use arrow::compute::{and, filter_record_batch, is_not_null, not, nullif, or};
+use arrow::datatypes::Schema;
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use siphasher::sip128::{Hasher128, SipHasher24};
 
-pub struct Erased;
+use super::mask::{self, Masker};
+use crate::change::bytes::hash_value;
+use crate::change::columns::{self as ours, CLEARS_BELOW, OP};
+use crate::change::time::Tz;
+use crate::change::{Op, types};
+use crate::config::TableConfig;
+use crate::format::Faults;
+use crate::format::typing::{Cells, Kind, Reading};
+use crate::lake::{Draft, Table};
+use crate::{Error, Result};
+
+const PROPERTY: &str = "silt.erased";
+
+#[derive(Clone, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Stored {
+    file: Option<String>,
+    /// The fingerprint of the secret that the hashes are keyed by, besides the table's id.
+    mask_key: Option<String>,
+}
+
+pub struct Erased {
+    key: Vec<String>,
+    stored: Stored,
+    hasher: SipHasher24,
+    hashes: Bytes,
+}
+
+pub fn has_keys(raw: &Table) -> Result<bool> {
+    own_file(raw).map(|file| file.is_some())
+}
+
+/// The file that vacuum must keep.
+pub fn own_file(raw: &Table) -> Result<Option<String>> {
+    raw.property::<Stored>(PROPERTY).map(|stored| stored.file)
+}
+
+/// Keys as raw stores them, from their parts as a user writes them.
+pub fn parse_keys(values: &[String], key: &Schema, table: &TableConfig, zone: Tz) -> Result<RecordBatch> {
+    let names: Vec<&str> = key.fields().iter().map(|field| field.name().as_str()).collect();
+    if values.is_empty() || !values.len().is_multiple_of(names.len()) {
+        return Err(Error::config(format!("a key has {} parts, and {} values were given", names.len(), values.len()))
+            .hint(format!("give `{}` for each key, in that order", names.join("`, `"))));
+    }
+    let mut columns: Vec<ArrayRef> = Vec::new();
+    for (place, field) in key.fields().iter().enumerate() {
+        let mut text = StringArray::from_iter_values(values[place..].iter().step_by(names.len()).collect::<Vec<_>>());
+        if let Some(&mask) = table.setting_for(&table.mask, field.name()) {
+            text = Masker::of(table)?.apply(mask, &text);
+        }
+        let mut faults = Faults::new();
+        let column =
+            Reading::Plain(field.data_type().clone()).read(&Cells::of_text(text, Kind::Text), zone, &mut faults)?;
+        if !faults.is_empty() || column.null_count() > 0 {
+            return Err(Error::config(format!(
+                "a value for `{}` is no {}",
+                field.name(),
+                types::name(field.data_type())
+            ))
+            .hint("write it as `silt sql` shows it"));
+        }
+        columns.push(column);
+    }
+    Ok(RecordBatch::try_new(Arc::new(key.clone()), columns)?)
+}
 
 impl Erased {
-    pub fn of(_raw: &Table, _key: &[String]) -> Result<Self> {
-        Ok(Self)
+    pub fn of(raw: &Table, key: &[String]) -> Result<Self> {
+        let (mut stored, secret): (Stored, _) = (raw.property(PROPERTY)?, Masker::if_set());
+        if stored.file.is_none() {
+            stored.mask_key = secret.fingerprint();
+        } else if stored.mask_key.is_some() && stored.mask_key != secret.fingerprint() {
+            return Err(Error::stopped(format!("erased keys are hashed with another {}", mask::KEY_VARIABLE))
+                .hint("export the value that it had when `silt erase` first ran"));
+        }
+        let secret = stored.mask_key.as_ref().and_then(|_| secret.derive("erased keys")).unwrap_or_default();
+        let seed = SipHasher24::new().hash(format!("{} {secret}", raw.id()).as_bytes());
+        let hashes = stored.file.as_ref().map(|name| raw.store().read(&raw.path_of(name))).transpose()?;
+        let hasher = SipHasher24::new_with_key(&seed.as_bytes());
+        Ok(Self { key: key.to_vec(), stored, hasher, hashes: hashes.unwrap_or_default() })
     }
 
+    /// Whether someone who can read the warehouse still cannot test a guess against the hashes.
+    pub fn is_secret(&self) -> bool {
+        self.stored.mask_key.is_some()
+    }
+
+    /// Adds keys, which are blocked from the draft's commit on.
+    pub fn add(&mut self, keys: &RecordBatch, raw: &mut Draft) -> Result<()> {
+        let mut hashes = self.hashes_of(keys)?;
+        hashes.extend_from_slice(self.hashes.as_chunks().0);
+        hashes.sort_unstable();
+        hashes.dedup();
+        self.hashes = hashes.into_flattened().into();
+        let name = self.stored.file.insert(format!("_silt/erased/{}", uuid::Uuid::new_v4().simple()));
+        raw.store().put(&raw.path_of(name), &self.hashes)?;
+        raw.set_property(PROPERTY, &self.stored)
+    }
+
+    fn hashes_of(&self, rows: &RecordBatch) -> Result<Vec<[u8; 16]>> {
+        let text = |name: &String| rows.column_by_name(name).map(types::to_text).transpose();
+        let parts = self.key.iter().map(text).collect::<Result<Vec<_>>>()?;
+        let hash = |row| {
+            let mut hasher = self.hasher;
+            for part in &parts {
+                let value = part.as_ref().filter(|part| part.is_valid(row));
+                hash_value(&mut hasher, value.map(|part| part.value(row).as_bytes()));
+            }
+            hasher.finish128().as_bytes()
+        };
+        Ok((0..rows.num_rows()).map(hash).collect())
+    }
+
+    /// Which of these rows have an erased key.
+    pub fn among(&self, rows: &RecordBatch) -> Result<BooleanArray> {
+        let erased = self.hashes.as_chunks().0;
+        Ok(self.hashes_of(rows)?.iter().map(|hash| erased.binary_search(hash).is_ok()).collect::<Vec<_>>().into())
+    }
+
+    /// An event that completes a snapshot also acts on other keys, so it stays as a cut with no values.
     pub fn drop_from(&self, events: RecordBatch) -> Result<RecordBatch> {
-        Ok(events)
+        if self.hashes.is_empty() {
+            return Ok(events);
+        }
+        let (erased, schema) = (self.among(&events)?, events.schema());
+        let cuts = and(&erased, &is_not_null(events.column(schema.index_of(CLEARS_BELOW)?))?)?;
+        let emptied = schema.fields().iter().zip(events.columns()).map(|(field, column)| match field.name().as_str() {
+            _ if !cuts.has_true() => Ok(column.clone()),
+            OP => zip(&cuts, &StringArray::new_scalar(Op::Truncate.letter()), column),
+            name if ours::is_ours(name) => Ok(column.clone()),
+            _ => nullif(column, &cuts),
+        });
+        let columns = emptied.collect::<Result<Vec<_>, _>>()?;
+        let nullable = schema.fields().iter().map(|field| field.as_ref().clone().with_nullable(true));
+        let events = RecordBatch::try_new(Arc::new(Schema::new(nullable.collect::<Vec<_>>())), columns)?;
+        Ok(filter_record_batch(&events, &or(&not(&erased)?, &cuts)?)?)
     }
 }

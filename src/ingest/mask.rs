@@ -7,7 +7,7 @@ use sha2::Sha256;
 use crate::config::{Mask, TableConfig};
 use crate::{Error, Result};
 
-const KEY_VARIABLE: &str = "SILT_MASK_KEY";
+pub const KEY_VARIABLE: &str = "SILT_MASK_KEY";
 const REDACTED: &str = "[redacted]";
 
 #[derive(Clone)]
@@ -19,12 +19,20 @@ impl Masker {
         if !table.mask.values().any(|mask| *mask == Mask::Hash) {
             return Ok(Self(None));
         }
-        let key = std::env::var(KEY_VARIABLE).ok().filter(|key| !key.is_empty());
-        let keyed = key.and_then(|key| Hmac::new_from_slice(key.as_bytes()).ok()).ok_or_else(|| {
+        Some(Self::if_set()).filter(|masker| masker.0.is_some()).ok_or_else(|| {
             Error::config(format!("[tables.{}] hashes a column, and {KEY_VARIABLE} is not set", table.name))
                 .hint(format!("export {KEY_VARIABLE} with a long random secret, and keep it for the life of the table"))
-        })?;
-        Ok(Self(Some(keyed)))
+        })
+    }
+
+    pub fn if_set() -> Self {
+        let key = std::env::var(KEY_VARIABLE).ok().filter(|key| !key.is_empty());
+        Self(key.and_then(|key| Hmac::new_from_slice(key.as_bytes()).ok()))
+    }
+
+    /// A secret for another purpose. It is not the hash of any value, since no text holds this byte.
+    pub fn derive(&self, purpose: &str) -> Option<String> {
+        self.0.as_ref().map(|keyed| hash(&keyed.clone().chain_update([0xff]), purpose))
     }
 
     /// Tells one key from another without giving either away.

@@ -2,9 +2,10 @@
 
 use super::{Project, Report};
 use crate::config::TableConfig;
-use crate::lake::{self, Layer};
-use crate::merge::Mode;
-use crate::{Error, Result, ingest};
+use crate::ingest::{self, RawState, Settings, erased, quarantine};
+use crate::lake::{self, Layer, Table};
+use crate::merge::{Counts, Mode, expire};
+use crate::{Error, Result};
 
 impl Project {
     /// Applies changed settings to raw, then replays it. Readers see the old tables until the new ones are whole.
@@ -24,21 +25,54 @@ impl Project {
         self.for_each_table(|table, report| {
             let raw = lake::retry(|| {
                 let mut raw = self.lake.open(Layer::Raw, &table.name)?;
+                self.check_reshaping(table, &raw)?;
                 ingest::reshape(&mut raw, table, self.config.source_of(table), batch).map(|()| raw)
             })?;
-            let must_scrub = ingest::RawState::of(&raw)?.must_scrub;
-            // A history table that is no longer kept up to date still holds the old values.
-            let has_old_history = must_scrub && self.lake.open(Layer::History, &table.name)?.exists();
-            let rebuilt = TableConfig { history: table.history || has_old_history, ..table.clone() };
-            for (layer, merged) in self.merge_layers(&rebuilt, &raw, Mode::Rebuild) {
-                let (counts, _) = merged?;
-                report.merged = report.merged.or((layer == Layer::Current).then_some(counts));
-            }
-            if must_scrub {
-                self.scrub(table)?;
-                lake::retry(|| ingest::RawState::mark_scrubbed(&self.lake.open(Layer::Raw, &table.name)?))?;
-            }
-            Ok(())
+            self.replay(table, &raw).map(|counts| report.merged = counts)
         })
+    }
+
+    /// Refuses the changes that events which have left raw would be needed for.
+    fn check_reshaping(&self, table: &TableConfig, raw: &Table) -> Result<()> {
+        let (state, new) = (RawState::of(raw)?, Settings::of_raw(table, self.config.source_of(table))?);
+        let (old, old_key) = (&state.settings, state.key.clone().unwrap_or_default());
+        let ids = |names: &[String]| names.iter().map(|name| table.column_id(name)).collect::<Vec<_>>();
+        let rekeyed = table.key.as_ref().is_some_and(|key| ids(key) != ids(&old_key));
+        let was_masked =
+            |name: &String| old.get("mask").as_object().is_some_and(|masks| table.lists(masks.keys(), name));
+        let key_masked = old_key.iter().any(|name| table.lists(table.mask.keys(), name) && !was_masked(name));
+        let reason = if (rekeyed || key_masked) && erased::has_keys(raw)? {
+            "keys have been erased, and under another `key` or a mask on it their events could come back"
+        } else if (rekeyed || old.get("position") != new.get("position")) && expire::has_expired(raw)? {
+            "`retain_raw` has kept only the events that were latest under the old `key` and `position`"
+        } else {
+            return Ok(());
+        };
+        Err(Error::stopped(reason).hint("undo the change, or make it in a table with a new name"))
+    }
+
+    /// Replays raw into the other layers, then scrubs if values have been hidden or erased.
+    pub(super) fn replay(&self, table: &TableConfig, raw: &Table) -> Result<Option<Counts>> {
+        let must_scrub = RawState::of(raw)?.must_scrub;
+        // A table that is no longer kept up to date still holds the old values.
+        let has_old_history = must_scrub && self.lake.open(Layer::History, &table.name)?.exists();
+        let rebuilt = TableConfig { history: table.history || has_old_history, ..table.clone() };
+        let mut of_current = None;
+        for (layer, merged) in self.merge_layers(&rebuilt, raw, Mode::Rebuild) {
+            of_current = of_current.or(Some(merged?.0).filter(|_| layer == Layer::Current));
+        }
+        if must_scrub {
+            if table.hides_columns() {
+                lake::retry(|| quarantine::forget_records(&self.lake.open(Layer::Rejected, &table.source)?, |_| true))?;
+            }
+            self.scrub(table)?;
+            let edition = RawState::of(raw)?.edition;
+            lake::retry(|| {
+                // Another run may have hidden more since, and its own scrub is still to come.
+                let raw = self.lake.open(Layer::Raw, &table.name)?;
+                if RawState::of(&raw)?.edition == edition { RawState::mark_scrubbed(&raw) } else { Ok(()) }
+            })?;
+        }
+        Ok(of_current)
     }
 }

@@ -2,10 +2,13 @@
 
 use std::time::Duration;
 
+use super::operations::failures::{self, Step};
 use super::{Project, Report, derived_layers};
 use crate::config::TableConfig;
-use crate::ingest::RawState;
+use crate::ingest::{RawState, Settings, erased};
 use crate::lake::{self, Layer, Table, Urgency};
+use crate::merge::expire::Expiry;
+use crate::merge::{Applied, Shape};
 use crate::source::ledger;
 use crate::{ErrorKind, Result};
 
@@ -28,7 +31,7 @@ impl Upkeep {
     pub fn run_what_is_due(mut self, key: &[String]) -> Result<()> {
         left_to_others(self.table.compact(key, Urgency::WhenDue))?;
         if self.vacuum_due {
-            left_to_others(self.table.vacuum(None, ledger::segment_files))?;
+            left_to_others(self.table.vacuum(None, own_files))?;
         }
         self.checkpoint_if_due()
     }
@@ -42,25 +45,88 @@ fn left_to_others<T>(outcome: Result<T>) -> Result<()> {
     }
 }
 
+/// A job's work is done whether or not it can tidy up, and a job that has failed has said why.
+fn note_untidy(outcome: Result<()>, report: &mut Report) {
+    let error = outcome.err().filter(|_| report.tables.iter().all(|table| table.error.is_none()));
+    report.notes.extend(error.map(|error| format!("the run succeeded, but could not tidy up: {}", error.message())));
+}
+
+/// The files beside a table's data that vacuum must keep.
+fn own_files(table: &Table) -> Result<Vec<String>> {
+    Ok(ledger::segment_files(table)?.into_iter().chain(erased::own_file(table)?).collect())
+}
+
 impl Project {
-    /// Compacts, checkpoints and vacuums now. Files that left a table less than `retain` ago stay.
+    /// Compacts, expires, checkpoints and vacuums now. Files that left a table less than `retain` ago stay.
     pub fn maintain(&self, retain: Duration) -> Report {
         let retain_ms = i64::try_from(retain.as_millis()).unwrap_or(i64::MAX);
         self.for_each_table(|table, report| {
-            let key = self.key_columns(table, &self.lake.open(Layer::Raw, &table.name)?);
+            let raw = self.lake.open(Layer::Raw, &table.name)?;
+            if RawState::of(&raw)?.must_scrub {
+                self.replay(table, &raw)?;
+            }
+            if table.retain_raw.is_some() {
+                lake::retry(|| self.expire(table, &mut self.lake.open(Layer::Raw, &table.name)?))?;
+            }
+            let key = self.key_columns(table, &raw);
             let (compacted, vacuumed) = (report.files_compacted.insert(0), report.files_vacuumed.insert(0));
-            [Layer::Raw].iter().chain(derived_layers(table)).try_for_each(|&layer| {
-                lake::retry(|| {
-                    let mut stored = self.lake.open(layer, &table.name)?;
-                    if stored.exists() {
-                        *compacted += stored.compact(&key, Urgency::Now)?;
-                        *vacuumed += stored.vacuum(Some(retain_ms), ledger::segment_files)?;
-                        stored.checkpoint()?;
-                    }
-                    Ok(())
+            [Layer::Raw, Layer::Rejected].iter().chain(derived_layers(table)).try_for_each(|&layer| {
+                self.on_layer(table, layer, |stored| {
+                    *compacted += stored.compact(if layer == Layer::Rejected { &[] } else { &key }, Urgency::Now)?;
+                    *vacuumed += stored.vacuum(Some(retain_ms), own_files)?;
+                    stored.checkpoint()
                 })
             })
         })
+    }
+
+    /// Runs a job on one of a table's layers, if it exists, until no other run gets in its way.
+    fn on_layer(&self, table: &TableConfig, layer: Layer, mut job: impl FnMut(&mut Table) -> Result<()>) -> Result<()> {
+        lake::retry(|| {
+            let mut stored =
+                self.lake.open(layer, if layer == Layer::Rejected { &table.source } else { &table.name })?;
+            if stored.exists() { job(&mut stored) } else { Ok(()) }
+        })
+    }
+
+    /// `retain_raw` is applied once a day, before raw's vacuum.
+    pub(super) fn expire_if_due(&self, table: &TableConfig, raw: &mut Upkeep) -> Result<()> {
+        if raw.vacuum_due { left_to_others(self.expire(table, &mut raw.table)) } else { Ok(()) }
+    }
+
+    fn expire(&self, table: &TableConfig, raw: &mut Table) -> Result<()> {
+        let Some(retain) = table.retain_raw else { return Ok(()) };
+        let (source, current) = (self.config.source_of(table), self.lake.open(Layer::Current, &table.name)?);
+        raw.refresh()?;
+        let (state, applied) = (RawState::of(raw)?, Applied::of(&current)?);
+        let Some(shape) = Shape::of(table, source, Layer::Current, raw, &state)?.filter(|_| current.exists()) else {
+            return Ok(());
+        };
+        // Under settings that the table has not been rebuilt with, the wrong events could go.
+        Settings::of_raw(table, source)?.check_against(&state.settings, &table.name)?;
+        if applied.continues_as(&Applied::fresh(table, Layer::Current, raw, &state), &state, &table.name)? {
+            let cutoff = self.lake.now_micros().saturating_sub(retain.as_micros().try_into().unwrap_or(i64::MAX));
+            let memory_bytes = self.config.memory_bytes() / 2;
+            Expiry { shape: &shape, cutoff, applied: applied.arrival, memory_bytes }.run(raw)?;
+        }
+        Ok(())
+    }
+
+    /// Ends a job that moves tables forward, and records any failure for `status`.
+    pub(super) fn conclude(&self, step: Step, report: &mut Report) {
+        self.keep_up_rejected(report);
+        let recorded = failures::record(&self.lake, step, report);
+        note_untidy(recorded, report);
+    }
+
+    /// Does the upkeep that is due in the rejected tables that a job has added to.
+    pub(super) fn keep_up_rejected(&self, report: &mut Report) {
+        let kept = report.rejected.keys().try_for_each(|source| {
+            let rejected = self.lake.open(Layer::Rejected, source)?;
+            // Bad records come seldom, so a vacuum can go with each checkpoint.
+            Upkeep { vacuum_due: rejected.checkpoint_is_due(), table: rejected }.run_what_is_due(&[])
+        });
+        note_untidy(kept, report);
     }
 
     /// The key under its stored names, or nothing if it is not known yet.
@@ -68,13 +134,10 @@ impl Project {
         RawState::of(raw).ok().and_then(|state| state.stored_key(table, raw.schema())).unwrap_or_default()
     }
 
-    /// Removes every trace of the values that have left a table's three layers.
+    /// Removes every trace of the values that have left a table's layers.
     pub(super) fn scrub(&self, table: &TableConfig) -> Result<()> {
-        [Layer::Raw, Layer::Current, Layer::History].into_iter().try_for_each(|layer| {
-            lake::retry(|| {
-                let mut stored = self.lake.open(layer, &table.name)?;
-                if stored.exists() { stored.scrub(ledger::segment_files) } else { Ok(()) }
-            })
-        })
+        [Layer::Raw, Layer::Current, Layer::History, Layer::Rejected]
+            .into_iter()
+            .try_for_each(|layer| self.on_layer(table, layer, |stored| stored.scrub(own_files)))
     }
 }

@@ -1,1 +1,13 @@
 //! Running unattended: schedules, status, metrics and erasure.
+
+mod erase;
+pub(super) mod failures;
+mod metrics;
+mod retry;
+mod schedule;
+#[cfg(test)]
+mod simulation;
+mod status;
+
+pub use self::schedule::Scheduler;
+pub use self::status::TableStatus;

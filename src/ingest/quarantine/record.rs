@@ -1,0 +1,85 @@
+//! A bad record as it is stored: text for people, and what else it takes to decode it again.
+
+use std::sync::Arc;
+
+use arrow::ipc::reader::StreamReader;
+use arrow::ipc::writer::StreamWriter;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde::{Deserialize, Serialize};
+
+use crate::format::to_json_lines;
+use crate::source::Body;
+use crate::source::csv::Layout;
+use crate::{Error, Result};
+
+/// Empty where the record may hold a value that must not be stored.
+#[derive(Clone, Default, PartialEq, Deserialize, Serialize)]
+pub struct Record {
+    #[serde(rename = "record")]
+    pub text: Option<String>,
+    /// A [`Form`] as JSON.
+    form: Option<String>,
+}
+
+/// JSON text is its own form.
+#[derive(Default, Deserialize, Serialize)]
+struct Form {
+    /// The delimiter and the header.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    csv: Option<(u8, Vec<String>)>,
+    /// In base 64, where the text is not UTF-8.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    bytes: Option<String>,
+    /// An Arrow stream in base 64, since the text has lost the row's types.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    arrow: Option<String>,
+}
+
+impl Record {
+    pub fn of(body: &Body) -> Result<Self> {
+        let mut form = Form::default();
+        let bytes = match body {
+            Body::Json(text) => text.to_vec(),
+            Body::Csv(layout, text) => {
+                form.csv = Some((layout.delimiter, layout.columns.clone()));
+                text.strip_suffix(b"\n").or(text.strip_suffix(b"\r")).unwrap_or(text).to_vec()
+            }
+            Body::Rows(row) => {
+                let mut stream = StreamWriter::try_new(Vec::new(), row.schema_ref())?;
+                stream.write(row)?;
+                form.arrow = Some(BASE64_STANDARD.encode(stream.into_inner()?));
+                to_json_lines(row)?.trim_ascii_end().to_vec()
+            }
+            _ => return Err(Error::input("it is not a single record")),
+        };
+        form.bytes = std::str::from_utf8(&bytes).is_err().then(|| BASE64_STANDARD.encode(&bytes));
+        let form = Some(serde_json::to_string(&form)?).filter(|form| form != "{}");
+        Ok(Self { text: Some(String::from_utf8_lossy(&bytes).into_owned()), form })
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.text.iter().chain(&self.form).map(String::len).sum()
+    }
+
+    /// Whether the text shows every character of the record.
+    pub fn is_plain_text(&self) -> bool {
+        self.text.as_ref().is_some_and(|text| !text.contains(['\\', '\u{fffd}', '\0']))
+    }
+
+    /// `None` if the record was not stored.
+    pub fn body(&self) -> Result<Option<Body>> {
+        let Some(text) = &self.text else { return Ok(None) };
+        let form: Form = self.form.as_deref().map(serde_json::from_str).transpose()?.unwrap_or_default();
+        let decode = |text: &String| BASE64_STANDARD.decode(text).map_err(Error::storage);
+        if let Some(stream) = &form.arrow {
+            return Ok(StreamReader::try_new(&decode(stream)?[..], None)?.next().transpose()?.map(Body::Rows));
+        }
+        let mut bytes = form.bytes.as_ref().map_or_else(|| Ok(text.clone().into_bytes()), decode)?;
+        bytes.push(b'\n');
+        Ok(Some(match form.csv {
+            Some((delimiter, columns)) => Body::Csv(Arc::new(Layout { delimiter, columns }), bytes.into()),
+            None => Body::Json(bytes.into()),
+        }))
+    }
+}

@@ -1,0 +1,147 @@
+//! Trying quarantined records again, each at most once for each table.
+//!
+//! A retry takes every row up to an id. Those that are still bad come back under new ids, and then
+//! each raw table commits its events together with that id. Deleting the old rows is only tidying,
+//! so a crash at any point neither loses a record nor appends one twice.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::rows::{self, Row};
+use crate::config::SourceConfig;
+use crate::format::excerpt::excerpts;
+use crate::ingest::{Ingest, Sink};
+use crate::lake::{Draft, Lake, Layer, Table};
+use crate::source::{self, Chunk, Input, Listing, Reader, Reading};
+use crate::{ErrorKind, Result};
+
+const PROPERTY: &str = "silt.retried";
+/// No table can have this name, so it has read nothing.
+const UNREAD: &str = ".unread";
+
+/// A raw table's bookmark in the rejected table.
+#[derive(Clone, Default, Deserialize, Serialize)]
+struct Retried {
+    table: String,
+    id: i64,
+}
+
+fn last_retried(raw: &Table, rejected: &Table) -> Result<i64> {
+    raw.property::<Retried>(PROPERTY).map(|retried| if retried.table == rejected.id() { retried.id } else { 0 })
+}
+
+impl Ingest<'_> {
+    /// Reads the quarantined records that this run's tables lack.
+    pub fn read_rejected(&mut self, lake: &Lake) -> Result<()> {
+        let rejected = lake.open(Layer::Rejected, &self.source.name)?;
+        let going = self.sinks.iter().enumerate().filter_map(|(place, sink)| Some((place, sink.as_ref().ok()?)));
+        let marked = |(place, sink): (usize, &Sink<'_>)| {
+            Ok((place, sink.table.name.clone(), last_retried(sink.raw(), &rejected)?))
+        };
+        let tables = going.map(marked).collect::<Result<Vec<_>>>()?;
+        let (mut waiting, mut last_id) = (Vec::new(), 0);
+        rows::for_each(&rejected, |row| {
+            last_id = last_id.max(row.id);
+            let lacking = tables.iter().filter(|(_, name, retried)| row.id > *retried && row.tables.contains(name));
+            let (places, tables): (Vec<usize>, _) = lacking.map(|(place, name, _)| (*place, name.clone())).unzip();
+            if !places.is_empty() {
+                let mut row = row;
+                row.tables = tables;
+                waiting.push((row, places));
+            }
+        })?;
+        waiting.sort_by_key(|(row, _)| row.id);
+
+        let originals = self.originals(lake, waiting.iter().map(|(row, _)| row))?;
+        let (mut chunks, moved) = (Vec::new(), waiting.iter().flat_map(|(_, places)| places).copied().collect());
+        self.quarantine.is_retry = true;
+        for (row, places) in waiting {
+            let original = || originals.get(&(row.input.clone(), row.line)).map_or(Ok(None), super::Record::body);
+            match row.record.body()?.map_or_else(original, |body| Ok(Some(body)))? {
+                Some(body) => {
+                    let input = Arc::new(Input { name: row.input });
+                    chunks.push(Chunk { input, first_line: row.line, body, tables: places.into(), size: 1 });
+                }
+                None => self.quarantine.rows.push(row),
+            }
+        }
+        if let Some(Row { input, line, .. }) = self.quarantine.rows.first() {
+            self.summary.notes.push(format!(
+                "{} records, such as {input}:{line}, were stored without their text and their input cannot be read again",
+                self.quarantine.rows.len()
+            ));
+        }
+        let retried = Retried { table: rejected.id().to_owned(), id: last_id };
+        self.read(&mut Stored { chunks: chunks.into_iter(), retried, moved })
+    }
+
+    /// The records that were stored without their text, from the files that they came in.
+    fn originals<'r>(
+        &self,
+        lake: &Lake,
+        rows: impl Iterator<Item = &'r Row>,
+    ) -> Result<BTreeMap<(String, u64), super::Record>> {
+        let mut wanted: BTreeMap<&str, BTreeSet<u64>> = BTreeMap::new();
+        for row in rows.filter(|row| row.record.text.is_none()) {
+            wanted.entry(&row.input).or_default().insert(row.line);
+        }
+        let mut found = BTreeMap::new();
+        let Some(path) = self.source.path.as_ref().filter(|_| !wanted.is_empty()) else { return Ok(found) };
+        let listing = match Listing::of(path, self.config) {
+            Err(error) if error.kind() == ErrorKind::Input => return Ok(found),
+            listing => listing?,
+        };
+        let unread = lake.open(Layer::Raw, UNREAD)?;
+        for (input, lines) in wanted {
+            // An input's name starts where its run was started, so only its end can be relied on.
+            let named = listing.files.iter().filter(|file| std::path::Path::new(input).ends_with(&file.path));
+            let Some(file) = named.max_by_key(|file| file.path.len()) else { continue };
+            let place = listing.store.locate(&file.path);
+            let path =
+                if listing.store.is_remote() { place } else { std::path::absolute(place)?.display().to_string() };
+            let reading =
+                Reading { source: SourceConfig { path: Some(path), ..self.source.clone() }, ..self.reading()? };
+            let Some(mut reader) = source::open(self.config, reading, &[Some(&unread)])? else { continue };
+            while let Some(chunk) = reader.next_chunk()? {
+                for (line, excerpt) in excerpts(&chunk, &lines)? {
+                    found.insert((input.to_owned(), line), super::Record::of(&excerpt.body)?);
+                }
+            }
+        }
+        Ok(found)
+    }
+}
+
+struct Stored {
+    chunks: std::vec::IntoIter<Chunk>,
+    retried: Retried,
+    /// The tables that had a record waiting.
+    moved: BTreeSet<usize>,
+}
+
+impl Reader for Stored {
+    fn next_chunk(&mut self) -> Result<Option<Chunk>> {
+        Ok(self.chunks.next())
+    }
+
+    fn size(&self) -> u64 {
+        self.chunks.len() as u64
+    }
+
+    fn bookmark(&mut self, table: usize, raw: &mut Draft) -> Result<bool> {
+        let moved = self.moved.contains(&table);
+        if moved { raw.set_property(PROPERTY, &self.retried).map(|()| true) } else { Ok(false) }
+    }
+}
+
+/// Deletes the rows that retries have dealt with.
+pub fn settle(lake: &Lake, source: &str, tables: &[&str]) -> Result<()> {
+    let rejected = lake.open(Layer::Rejected, source)?;
+    let marked = |table: &&str| Ok(((*table).to_owned(), last_retried(&lake.open(Layer::Raw, table)?, &rejected)?));
+    let retried = tables.iter().map(marked).collect::<Result<BTreeMap<_, _>>>()?;
+    let mut draft = rejected.draft()?;
+    let settled = |row: &mut Row| row.tables.retain(|table| retried.get(table).is_none_or(|&id| row.id > id));
+    if rows::edit(&mut draft, settled)? { draft.commit("DELETE").map(drop) } else { Ok(()) }
+}

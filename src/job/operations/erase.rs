@@ -1,0 +1,112 @@
+//! Erasing keys from every table, file and log.
+
+use std::sync::Arc;
+
+use arrow::array::{AsArray, RecordBatch};
+use arrow::compute::filter_record_batch;
+use arrow::datatypes::{DataType, Int64Type, SchemaRef};
+use rayon::prelude::*;
+
+use crate::change::columns::ARRIVAL;
+use crate::config::TableConfig;
+use crate::ingest::erased::{self, Erased};
+use crate::ingest::{RawState, Settings, quarantine};
+use crate::lake::{self, DataFile, Layer, Table};
+use crate::merge::{Shape, expire};
+use crate::{Error, Project, Report, Result};
+
+impl Project {
+    /// Removes keys from one table for good, and blocks their replay. `values` are the parts of each key in turn.
+    pub fn erase(&self, values: &[String]) -> Result<Report> {
+        let [table] = self.tables()[..] else {
+            return Err(Error::config("a key belongs to one table").hint("name it with `--table`"));
+        };
+        let mut notes = Vec::new();
+        let report = self.report(|report| {
+            let mut outcome = crate::TableReport::new(&table.name);
+            let erased = self.erase_from_raw(table, values, &mut notes);
+            outcome.note(erased.and_then(|raw| self.replay(table, &raw).map(drop)));
+            report.tables.push(outcome);
+        });
+        Ok(Report { notes, ..report })
+    }
+
+    fn erase_from_raw(&self, table: &TableConfig, values: &[String], notes: &mut Vec<String>) -> Result<Table> {
+        let (raw, key, events, is_secret) = lake::retry(|| self.commit_erasure(table, values))?;
+        notes.push(format!("{}: {events} events erased, and any more with these keys will be left out", table.name));
+        if !is_secret {
+            notes.push("without SILT_MASK_KEY, a reader of the warehouse can test whether a key was erased".to_owned());
+        }
+        // Only integers and text are written in a record as they are here.
+        let is_literal =
+            key.fields().iter().all(|field| field.data_type().is_integer() || *field.data_type() == DataType::Utf8);
+        let suspect = |record: &str| {
+            !is_literal || values.chunks(key.fields().len()).any(|key| key.iter().all(|part| has_word(record, part)))
+        };
+        lake::retry(|| quarantine::forget_records(&self.lake.open(Layer::Rejected, &table.source)?, suspect))?;
+        Ok(raw)
+    }
+
+    /// Returns raw after the commit, its key, how many events went, and whether the hashes are secret.
+    fn commit_erasure(&self, table: &TableConfig, values: &[String]) -> Result<(Table, SchemaRef, usize, bool)> {
+        let (raw, source) = (self.lake.open(Layer::Raw, &table.name)?, self.config.source_of(table));
+        let mut state = RawState::of(&raw)?;
+        let Some(shape) = Shape::of(table, source, Layer::Current, &raw, &state)? else {
+            return Err(Error::stopped("the table has no key, or no events yet")
+                .hint("name its `key` and run `silt sync`, then erase"));
+        };
+        Settings::of_raw(table, source)?.check_against(&state.settings, &table.name)?;
+        let key = shape.key_of(&raw)?.schema().clone();
+        let keys = erased::parse_keys(values, &key, table, source.zone())?;
+        let mut draft = raw.draft()?.keyed_by(&shape.key_names);
+        let mut erased = Erased::of(&raw, &shape.key_names)?;
+        erased.add(&keys, &mut draft)?;
+
+        let heirs = expire::heirs(&raw, &shape, &keys)?;
+        let replaced: Vec<i64> = heirs.iter().map(|row| Ok(arrivals(row)?[0])).collect::<Result<_>>()?;
+        let (mut holders, mut events) = (Vec::new(), 0);
+        for file in raw.files() {
+            let count = count_erased(&raw, &file, &key, &erased)?;
+            let stats = file.stats();
+            let holds =
+                |&at: &i64| stats.may_have_integer_from(ARRIVAL, at) && stats.may_have_integer_up_to(ARRIVAL, at);
+            if count > 0 || replaced.iter().any(holds) {
+                holders.push(file);
+            }
+            events += count;
+        }
+        holders.sort_by_key(|file| file.stats().min(ARRIVAL).and_then(|first| first.as_i64()));
+        draft.transform(&holders, raw.schema(), raw.schema(), |rows| {
+            let others: Vec<bool> = arrivals(&rows)?.iter().map(|arrival| !replaced.contains(arrival)).collect();
+            erased.drop_from(filter_record_batch(&rows, &others.into())?)
+        })?;
+        let mut writer = draft.writer(raw.schema().clone());
+        heirs.iter().try_for_each(|row| writer.write(row))?;
+        draft.add(writer.finish()?);
+
+        (state.edition, state.must_scrub) = (raw.next_version(), true);
+        state.save(&mut draft)?;
+        Ok((draft.commit("DELETE")?, key, events, erased.is_secret()))
+    }
+}
+
+fn arrivals(rows: &RecordBatch) -> Result<&[i64]> {
+    Ok(rows.column(rows.schema_ref().index_of(ARRIVAL)?).as_primitive::<Int64Type>().values())
+}
+
+fn count_erased(raw: &Table, file: &Arc<DataFile>, key: &SchemaRef, erased: &Erased) -> Result<usize> {
+    let fragments = raw.fragments(std::slice::from_ref(file))?;
+    fragments.par_iter().map(|fragment| Ok(erased.among(&fragment.read(key)?)?.true_count())).sum()
+}
+
+/// Whether `word` is in the text other than as a part of a longer word or number. Leading zeros change no number.
+fn has_word(text: &str, word: &str) -> bool {
+    let (text, word) = (text.to_lowercase(), word.trim().trim_start_matches(['+', '0']).to_lowercase());
+    let mut starts = text.char_indices().map(|(at, _)| at).filter(|&at| text[at..].starts_with(&word));
+    word.is_empty()
+        || word.contains('"')
+        || starts.any(|at| {
+            !text[..at].trim_end_matches('0').ends_with(char::is_alphanumeric)
+                && !text[at + word.len()..].starts_with(char::is_alphanumeric)
+        })
+}

@@ -1,0 +1,65 @@
+//! Why a table's last run failed, kept in the warehouse so that `status` can tell from any machine.
+//!
+//! A run that succeeds writes nothing here, and only looks whether there is something to take away.
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+
+use crate::lake::Lake;
+use crate::{Error, Report, Result};
+
+const FOLDER: &str = "_silt/failures";
+
+/// The jobs that move a table forward. Each clears its own failure, and a sync clears all.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    Sync,
+    Ingest,
+    Merge,
+}
+
+const STEPS: [Step; 3] = [Step::Sync, Step::Ingest, Step::Merge];
+
+/// Why a table is stopped.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Failure {
+    pub message: String,
+    pub hint: Option<String>,
+    /// When a run last met it.
+    pub at: Option<DateTime<Utc>>,
+}
+
+impl Failure {
+    pub fn of(error: &Error, at: Option<DateTime<Utc>>) -> Self {
+        Self { message: error.message().to_owned(), hint: error.next_step().map(str::to_owned), at }
+    }
+}
+
+fn path(table: &str, step: Step) -> String {
+    format!("{FOLDER}/{table}.{}.json", format!("{step:?}").to_lowercase())
+}
+
+pub fn record(lake: &Lake, step: Step, report: &Report) -> Result<()> {
+    let (stored, mut cleared) = (lake.store.list(FOLDER, "")?, Vec::new());
+    for table in &report.tables {
+        if let Some(error) = &table.error {
+            let failure = Failure::of(error, DateTime::from_timestamp_micros(lake.now_micros()));
+            lake.store.put(&path(&table.table, step), &serde_json::to_vec(&failure)?)?;
+        } else {
+            let own = STEPS.into_iter().filter(|&own| own == step || step == Step::Sync);
+            cleared.extend(own.map(|own| path(&table.table, own)));
+        }
+    }
+    cleared.retain(|path| stored.iter().any(|entry| entry.path == *path));
+    lake.store.delete(&cleared)
+}
+
+pub fn latest(lake: &Lake, table: &str) -> Result<Option<Failure>> {
+    let mut failures: Vec<Failure> = Vec::new();
+    for step in STEPS {
+        failures.extend(
+            lake.store.read_if_there(&path(table, step))?.map(|json| serde_json::from_slice(&json)).transpose()?,
+        );
+    }
+    Ok(failures.into_iter().max_by_key(|failure| failure.at))
+}

@@ -1,0 +1,149 @@
+//! Where each table stands, read from the warehouse alone.
+
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
+use rayon::prelude::*;
+use serde::Serialize;
+
+use super::failures::{self, Failure};
+use crate::config::TableConfig;
+use crate::ingest::{RawState, Settings, quarantine};
+use crate::job::derived_layers;
+use crate::lake::{self, Layer, Table};
+use crate::merge::{Applied, expire};
+use crate::{ErrorKind, Project, Result};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum State {
+    #[default]
+    Ok,
+    Stale,
+    Stopped,
+}
+
+/// As JSON, this is the output of `status --json`, so fields are only ever added.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct TableStatus {
+    pub table: String,
+    pub state: State,
+    /// In the current table, or in raw if the table has no key.
+    pub rows: u64,
+    /// Events that are in raw and not yet applied.
+    pub pending: u64,
+    /// Rows or offsets that a live source has and raw lacks.
+    pub source_lag: Option<u64>,
+    /// The source's time of the newest applied change, and the seconds since.
+    pub newest_change: Option<DateTime<Utc>>,
+    pub age_seconds: Option<u64>,
+    /// The last run that committed or failed. An idle one writes nothing.
+    pub last_run: Option<DateTime<Utc>>,
+    pub rejected: u64,
+    /// In all layers.
+    pub files: usize,
+    pub dead_rows: u64,
+    pub error: Option<Failure>,
+    pub notes: Vec<String>,
+}
+
+impl TableStatus {
+    pub fn is_ok(&self) -> bool {
+        self.state == State::Ok
+    }
+}
+
+impl Project {
+    /// With `max_age`, a table is stale unless its newest applied change is younger than that.
+    pub(crate) fn status(&self, max_age: Option<Duration>) -> Vec<TableStatus> {
+        let of_table = |table: &TableConfig| {
+            let mut status = lake::retry(|| self.status_of(table)).unwrap_or_else(|error| TableStatus {
+                table: table.name.clone(),
+                error: Some(Failure::of(&error, None)),
+                ..TableStatus::default()
+            });
+            let is_stale = max_age.is_some_and(|max_age| status.age_seconds.is_none_or(|age| age > max_age.as_secs()));
+            status.state = match &status.error {
+                Some(_) => State::Stopped,
+                None if is_stale => State::Stale,
+                None => State::Ok,
+            };
+            status
+        };
+        self.tables().into_par_iter().map(of_table).collect()
+    }
+
+    fn status_of(&self, table: &TableConfig) -> Result<TableStatus> {
+        let open = |&layer: &Layer| self.lake.open(layer, &table.name);
+        let derived = derived_layers(table).iter().map(open).collect::<Result<Vec<_>>>()?;
+        let raw = open(&Layer::Raw)?;
+        let (state, layers) = (RawState::of(&raw)?, || derived.iter().chain([&raw]));
+        let applied = derived.iter().map(Applied::of).collect::<Result<Vec<_>>>()?;
+        let behind = |applied: &Applied| match applied.raw_edition == state.edition {
+            true => state.last_arrival - applied.arrival,
+            false => state.last_arrival,
+        };
+        let newest = newest_change(derived.first().unwrap_or(&raw), table)?;
+        let failure = failures::latest(&self.lake, &table.name)?;
+        let committed = layers().filter_map(Table::committed_ms).filter_map(DateTime::from_timestamp_millis);
+        let files: Vec<_> = layers().flat_map(Table::files).collect();
+        let notes = [
+            (
+                table.history && state.has_ingest_times,
+                "history rests on ingest times, as the feed gave none: set `time`",
+            ),
+            (table.history && expire::has_expired(&raw)?, "history lacks the events that `retain_raw` took earlier"),
+            (state.must_scrub, "old files may still hold erased or masked values: run `silt maintain`"),
+        ];
+        Ok(TableStatus {
+            table: table.name.clone(),
+            state: State::Ok,
+            rows: derived.first().unwrap_or(&raw).live_rows()?,
+            pending: applied.iter().map(behind).max().unwrap_or(0).max(0) as u64,
+            source_lag: None,
+            newest_change: newest.and_then(DateTime::from_timestamp_micros),
+            age_seconds: newest.map(|newest| self.lake.now_micros().saturating_sub(newest).max(0) as u64 / 1_000_000),
+            last_run: committed.chain(failure.as_ref().and_then(|failure| failure.at)).max(),
+            rejected: quarantine::waiting_for(&self.lake.open(Layer::Rejected, &table.source)?, &table.name)?,
+            files: files.len(),
+            dead_rows: files.iter().map(|file| file.dead_rows()).sum(),
+            error: failure.or_else(|| {
+                // Whoever asks for the status need not have the mask key, whose absence is a config error.
+                let stop = self.check_settings(table, &raw, &derived).err()?;
+                (stop.kind() != ErrorKind::Config).then(|| Failure::of(&stop, None))
+            }),
+            notes: notes.iter().filter(|(applies, _)| *applies).map(|(_, note)| (*note).to_owned()).collect(),
+        })
+    }
+
+    /// Fails if the next run is bound to, because the config has changed.
+    fn check_settings(&self, table: &TableConfig, raw: &Table, derived: &[Table]) -> Result<()> {
+        let state = RawState::of(raw)?;
+        if state.last_arrival > 0 {
+            Settings::of_raw(table, self.config.source_of(table))?.check_against(&state.settings, &table.name)?;
+        }
+        derived.iter().zip(derived_layers(table)).filter(|(stored, _)| stored.exists()).try_for_each(
+            |(stored, &layer)| {
+                Applied::of(stored)?
+                    .continues_as(&Applied::fresh(table, layer, raw, &state), &state, &table.name)
+                    .map(drop)
+            },
+        )
+    }
+
+    /// In microseconds.
+    pub(super) fn newest_change_of(&self, table: &TableConfig) -> Result<Option<i64>> {
+        let layer = derived_layers(table).first().copied().unwrap_or(Layer::Raw);
+        newest_change(&self.lake.open(layer, &table.name)?, table)
+    }
+}
+
+/// `stored` is the current table, or raw if the table has no key.
+fn newest_change(stored: &Table, table: &TableConfig) -> Result<Option<i64>> {
+    match table.is_raw_only() {
+        true => {
+            Ok(stored.files().iter().filter_map(|file| file.stats().max_time(crate::change::columns::CHANGED_AT)).max())
+        }
+        false => Applied::of(stored).map(|applied| applied.newest_change),
+    }
+}
