@@ -7,6 +7,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use rayon::prelude::*;
 
+use super::operations::failures::Step;
 use super::upkeep::Upkeep;
 use super::{Project, Report, TableReport, derived_layers};
 use crate::config::{SourceConfig, TableConfig};
@@ -35,12 +36,16 @@ impl Project {
         self.report(|report| {
             let ingested = self.ingest_sources(report);
             report.tables = self.merge_all(ingested, Mode::Incremental, true);
+            self.conclude(Step::Sync, report);
         })
     }
 
     /// Appends new input to the raw tables.
     pub fn ingest(&self) -> Report {
-        self.report(|report| report.tables = self.ingest_sources(report).into_iter().map(Ongoing::finish).collect())
+        self.report(|report| {
+            report.tables = self.ingest_sources(report).into_iter().map(Ongoing::finish).collect();
+            self.conclude(Step::Ingest, report);
+        })
     }
 
     /// Appends a stream to the raw tables of one source. It is new input whatever it holds.
@@ -52,7 +57,10 @@ impl Project {
         let read = |ingest: &mut Ingest<'_>, tables| {
             ingest.read(&mut Single::spooled(name, &copy, &ingest.reading()?, tables)?)
         };
-        Ok(self.report(|report| self.ingest_with(source, &read, report)))
+        Ok(self.report(|report| {
+            self.ingest_with(source, &read, report);
+            self.keep_up_rejected(report);
+        }))
     }
 
     /// Appends what `read` reads to the raw tables of one source.
@@ -69,12 +77,15 @@ impl Project {
         Ok(self.report(|report| {
             let ingested = self.ingest_source(source, &read, report);
             report.tables = self.merge_all(ingested, Mode::Incremental, true);
+            self.keep_up_rejected(report);
         }))
     }
 
     /// Applies the raw events that the current and history tables lack.
     pub fn merge(&self) -> Report {
-        self.merge_only(Mode::Incremental)
+        let mut report = self.merge_only(Mode::Incremental);
+        self.conclude(Step::Merge, &mut report);
+        report
     }
 
     /// Counts what [`Self::merge`] would do, and writes nothing to the warehouse.
@@ -163,7 +174,7 @@ impl Project {
     fn merge_table(&self, ongoing: Ongoing<'_>, mode: Mode, with_upkeep: bool) -> TableReport {
         let Ongoing { table, mut report, raw } = ongoing;
         let open = || self.lake.open(Layer::Raw, &table.name).map(|raw| Upkeep::new(raw, false));
-        let Some(raw) = report.note(raw.map_or_else(open, Ok)) else { return report };
+        let Some(mut raw) = report.note(raw.map_or_else(open, Ok)) else { return report };
         let mut touched = Vec::new();
         for (layer, merged) in self.merge_layers(table, &raw.table, mode) {
             if let Some((counts, target)) = report.note(merged) {
@@ -172,6 +183,7 @@ impl Project {
             }
         }
         if mode != Mode::DryRun {
+            report.note(self.expire_if_due(table, &mut raw));
             touched.push(raw);
             let key = self.key_columns(table, &touched[touched.len() - 1].table);
             let kept = touched.into_par_iter().try_for_each(|upkeep| {
