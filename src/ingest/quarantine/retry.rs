@@ -61,7 +61,7 @@ impl Ingest<'_> {
             let original = || originals.get(&(row.input.clone(), row.line)).map_or(Ok(None), super::Record::body);
             match row.record.body()?.map_or_else(original, |body| Ok(Some(body)))? {
                 Some(body) => {
-                    let input = Arc::new(Input { name: row.input });
+                    let input = Arc::new(Input::named(row.input));
                     chunks.push(Chunk { input, first_line: row.line, body, tables: places.into(), size: 1 });
                 }
                 None => self.quarantine.rows.push(row),
