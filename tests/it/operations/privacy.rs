@@ -1,0 +1,134 @@
+use serde_json::{Value, json};
+
+use super::{QUARANTINE, files_under, orders, status, stored_text};
+use crate::support::{Sandbox, UNSENT, envelope, events};
+
+fn erase(sandbox: &Sandbox, values: &[&str]) {
+    sandbox.run(&[&["erase", "--table", "orders", "--key"], values].concat());
+    sandbox.run(&["verify"]);
+}
+
+#[test]
+fn an_erased_key_leaves_data_logs_and_rejects_and_stays_away() {
+    let sandbox = Sandbox::new(QUARANTINE, "key = ['id']\nhistory = true");
+    let row = |op, position, id| envelope(op, position, json!({ "id": id, "v": format!("of {id}") }));
+    let all = [row("c", 1, "hush"), row("c", 2, "kept"), row("q", 3, "hush"), row("q", 4, "other")];
+    for _ in 0..2 {
+        sandbox.deliver(&all);
+        sandbox.run(&["sync"]);
+        sandbox.run(&["maintain"]);
+    }
+    erase(&sandbox, &["hush"]);
+    assert_eq!(sandbox.sql("SELECT count(*), count(record) FROM rejected.shop"), ["4,2"]);
+    sandbox.run(&["maintain", "--retain", "0s"]);
+    for replay in [&all[..], &all[..1]] {
+        sandbox.deliver(replay);
+        sandbox.run(&["sync"]);
+    }
+    sandbox.run(&["ingest", "--retry-rejected"]);
+    assert!(!stored_text(&sandbox).contains("hush"));
+    for table in ["raw/orders", "current/orders", "history/orders"] {
+        assert_eq!(sandbox.read_with_deltalake(table, "SELECT DISTINCT id FROM t"), ["kept"]);
+    }
+}
+
+#[test]
+fn the_key_index_goes_too() {
+    let sandbox = Sandbox::new("format = 'rows'", "key = ['id']");
+    sandbox.write("inbox/a.csv", (0..70_000).fold("id,v\n".to_owned(), |text, id| text + &format!("{id},a\n")));
+    sandbox.run(&["sync"]);
+    let index = || files_under(&sandbox.path("warehouse/current/orders/_silt/index"));
+    let before = index();
+    sandbox.run(&["erase", "--table", "orders", "--key", "5", "6"]);
+    assert!(!before.is_empty() && index().iter().all(|segment| !before.contains(segment)));
+    assert_eq!(status(&sandbox)["rows"], 69_998);
+}
+
+#[test]
+fn keys_of_several_parts_and_hashed_keys_are_given_as_the_source_has_them() {
+    let sandbox = Sandbox::new("format = 'rows'", "key = ['email', 'day']\nmask = { email = 'hash' }");
+    let rows = "email,day,v\na@b.c,2026-01-01,gone\na@b.c,2026-01-02,kept\n";
+    sandbox.write("inbox/a.csv", rows);
+    sandbox.run(&["sync"]);
+    sandbox.fails(&["erase", "--table", "orders", "--key", "a@b.c"], 2, &["`email`, `day`"]);
+    assert!(!sandbox.fails(&["erase", "--table", "orders", "--key", "a@b.c", "hush"], 2, &["`day`"]).contains("hush"));
+    erase(&sandbox, &["a@b.c", "2026-01-01"]);
+    sandbox.write("inbox/b.csv", rows);
+    sandbox.run(&["sync"]);
+    assert_eq!(sandbox.sql("SELECT v FROM orders"), ["kept"]);
+}
+
+#[test]
+fn the_block_outlives_a_wider_key_and_is_never_silently_lifted() {
+    let mut sandbox = Sandbox::new("format = 'rows'", "key = ['id']");
+    sandbox.write("inbox/a.csv", "id,v\n1,a\n2,b\n");
+    sandbox.run(&["sync"]);
+    erase(&sandbox, &["1"]);
+    sandbox.write("inbox/b.csv", "id,v\n1,a\nx,c\n");
+    let secret = sandbox.environment[0].1.clone();
+    sandbox.environment[0].1 = "another".into();
+    sandbox.fails(&["sync"], 1, &["SILT_MASK_KEY"]);
+    sandbox.environment[0].1 = secret;
+    sandbox.run(&["sync"]);
+    assert_eq!(sandbox.sql("SELECT id FROM orders ORDER BY 1"), ["2", "x"]);
+    sandbox.configure("format = 'rows'", "key = ['id']\nmask = { id = 'hash' }");
+    sandbox.fails(&["rebuild"], 1, &["could come back"]);
+}
+
+#[test]
+fn a_row_that_moved_to_another_key_keeps_the_values_that_it_took_along() {
+    let sandbox = Sandbox::debezium("history = true");
+    let mut moved = envelope("u", 3, json!({ "id": 2, "v": "b", "big": UNSENT }));
+    moved["before"] = json!({ "id": 1 });
+    sandbox.play("c(1,hush,long)@1");
+    sandbox.deliver(std::slice::from_ref(&moved));
+    sandbox.run(&["sync"]);
+    erase(&sandbox, &["1"]);
+    sandbox.deliver(&[moved]);
+    sandbox.play("u(2,c,~)@4");
+    assert_eq!(orders(&sandbox), ["2,c,long"]);
+    assert!(!stored_text(&sandbox).contains("hush"));
+}
+
+#[test]
+fn the_last_row_of_a_snapshot_still_ends_it_once_erased() {
+    let read = |position, id, mark| -> Value {
+        let mut event = envelope("r", position, json!({ "id": id, "v": format!("value-{id}"), "big": null }));
+        event["source"]["snapshot"] = json!(mark);
+        event
+    };
+    for erased_first in [false, true] {
+        let sandbox = Sandbox::debezium("snapshots = 'complete'");
+        sandbox.deliver(&[read(1, 1, "true"), read(1, 2, "true"), read(1, 3, "last")]);
+        sandbox.run(&["sync"]);
+        sandbox.deliver(&[read(5000, 1, "true"), read(5000, 3, "last")]);
+        if !erased_first {
+            sandbox.run(&["sync"]);
+        }
+        erase(&sandbox, &["3"]);
+        sandbox.run(&["sync"]);
+        sandbox.run(&["verify"]);
+        assert_eq!(orders(&sandbox), ["1,value-1,"]);
+        assert!(!stored_text(&sandbox).contains("value-3"));
+    }
+}
+
+#[test]
+fn a_mask_added_later_scrubs_old_files_logs_and_rejects() {
+    let sandbox = Sandbox::new(QUARANTINE, "key = ['id']\nhistory = true");
+    sandbox.play("c(1,hush,hush)@1 c(2,hush,hush)@2 q(3,hush,hush)@3 | u(1,hush,hush)@4");
+    sandbox.run(&["maintain"]);
+    sandbox.configure(QUARANTINE, "key = ['id']\nmask = { v = 'redact' }\nexclude = ['big']");
+    sandbox.fails(&["sync"], 1, &["rebuild"]);
+    sandbox.run(&["rebuild"]);
+    assert!(!stored_text(&sandbox).contains("hush"));
+    assert_eq!(sandbox.read_with_deltalake("current/orders", "SELECT DISTINCT v FROM t"), ["[redacted]"]);
+}
+
+#[test]
+fn an_error_about_a_masked_value_does_not_quote_it() {
+    let sandbox = Sandbox::debezium("mask = { v = 'hash' }\ntypes = { v = 'int' }");
+    sandbox.deliver(&events("c(1,hush)@1"));
+    assert!(!sandbox.fails(&["sync"], 1, &["`v`"]).contains("hush"));
+    assert!(!stored_text(&sandbox).contains("hush"));
+}

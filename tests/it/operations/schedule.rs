@@ -1,0 +1,61 @@
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
+use std::process::{Child, Command};
+use std::time::Duration;
+
+use super::orders;
+use crate::support::{Sandbox, events};
+
+struct Running(Child);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+    }
+}
+
+/// Asks until the answer has the phrase, and returns that answer.
+fn await_answer(address: &str, path: &str, phrase: &str) -> String {
+    let mut answer = String::new();
+    for _ in 0..2400 {
+        let mut stream = TcpStream::connect(address).unwrap();
+        write!(stream, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
+        answer.clear();
+        stream.read_to_string(&mut answer).unwrap();
+        if answer.contains(phrase) {
+            return answer;
+        }
+        std::thread::sleep(Duration::from_millis(25));
+    }
+    panic!("{phrase:?} never came: {answer}");
+}
+
+#[test]
+fn one_table_fails_and_recovers_while_another_goes_on_and_sigterm_ends_both() {
+    let other = "[sources.crm]\nformat = 'rows'\npath = 'people'\n[tables.people]\nsource = 'crm'\nkey = ['id']";
+    let sandbox = Sandbox::debezium(&format!("schedule = '50ms'\n{other}"));
+    let mut running = Running(sandbox.command(&["run", "--metrics", "127.0.0.1:0"]).spawn().unwrap());
+    let (mut log, mut line) = (BufReader::new(running.0.stderr.take().unwrap()), String::new());
+    log.read_line(&mut line).unwrap();
+    let address = line.split('/').nth(2).unwrap();
+
+    assert!(await_answer(address, "/health", "failing: people\n").contains(" 503 "));
+    sandbox.deliver(&events("c(1,a)@1 u(1,b)@2"));
+    let metrics = await_answer(address, "/metrics", "silt_events_read_total{table=\"orders\"} 2\n");
+    for sample in ["silt_errors_total{table=\"orders\"} 0", "silt_lag_seconds{table=\"orders\"}", "le=\"+Inf\"}"] {
+        assert!(metrics.contains(sample), "{sample} is not in {metrics}");
+    }
+    sandbox.write("people/a.csv", "id,name\n1,Ada\n");
+    await_answer(address, "/health", " 200 ");
+    await_answer(address, "/other", " 404 ");
+
+    Command::new("kill").arg(running.0.id().to_string()).status().unwrap();
+    assert_eq!(running.0.wait().unwrap().code(), Some(0));
+    assert_eq!(orders(&sandbox), ["1,b,"]);
+}
+
+#[test]
+fn a_schedule_that_never_comes_and_a_bad_address_are_refused() {
+    Sandbox::debezium("schedule = '0 0 30 2 *'").fails(&["run"], 2, &["never comes"]);
+    Sandbox::debezium("").fails(&["run", "--metrics", "127.0.0.1:99999"], 2, &["cannot listen"]);
+}
