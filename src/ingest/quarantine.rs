@@ -69,7 +69,7 @@ impl Quarantine {
 
     /// Keeps all of a chunk's rejects, or says why it keeps none.
     fn keep(&mut self, chunk: &Chunk, rejects: &[Reject], tables: &[Option<&str>], is_export: bool) -> Result<()> {
-        if is_export || self.source.format == "snapshot" {
+        if is_export || self.source.has_whole_files() {
             return Err(Error::input("a file that is a whole table must be read whole"));
         }
         if self.rows.len() + rejects.len() > RECORDS_MAX || self.bytes > BYTES_MAX {
@@ -88,7 +88,7 @@ impl Quarantine {
                 return Err(Error::input("it has no line of its own"));
             };
             if !rows.contains_key(&reject.line) {
-                let record = if self.hides_values { Record::default() } else { Record::of(body)? };
+                let record = if self.hides_values { Record::default() } else { Record::of(body, &chunk.input)? };
                 rows.insert(reject.line, Row::new(&chunk.input.name, reject.line, reject.error.message(), record));
             }
             let places = reject.table.as_ref().map_or(&chunk.tables[..], std::slice::from_ref);

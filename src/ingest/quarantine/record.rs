@@ -9,8 +9,8 @@ use base64::prelude::BASE64_STANDARD;
 use serde::{Deserialize, Serialize};
 
 use crate::format::to_json_lines;
-use crate::source::Body;
 use crate::source::csv::Layout;
+use crate::source::{Body, Input};
 use crate::{Error, Result};
 
 /// Empty where the record may hold a value that must not be stored.
@@ -22,7 +22,6 @@ pub struct Record {
     form: Option<String>,
 }
 
-/// JSON text is its own form.
 #[derive(Default, Deserialize, Serialize)]
 struct Form {
     /// The delimiter and the header.
@@ -34,11 +33,17 @@ struct Form {
     /// An Arrow stream in base 64, since the text has lost the row's types.
     #[serde(skip_serializing_if = "Option::is_none")]
     arrow: Option<String>,
+    /// The file's path below the source's folder, which some feeds take a table or an order from.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    path: String,
+    /// The text was made from Avro, and its types are in the file's schema.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    avro: bool,
 }
 
 impl Record {
-    pub fn of(body: &Body) -> Result<Self> {
-        let mut form = Form::default();
+    pub fn of(body: &Body, input: &Input) -> Result<Self> {
+        let mut form = Form { path: input.path.clone(), avro: input.avro.is_some(), ..Form::default() };
         let bytes = match body {
             Body::Json(text) => text.to_vec(),
             Body::Csv(layout, text) => {
@@ -67,19 +72,27 @@ impl Record {
         self.text.as_ref().is_some_and(|text| !text.contains(['\\', '\u{fffd}', '\0']))
     }
 
-    /// `None` if the record was not stored.
-    pub fn body(&self) -> Result<Option<Body>> {
+    /// `None` if what was stored is not enough.
+    pub fn restore(&self, name: &str) -> Result<Option<(Input, Body)>> {
         let Some(text) = &self.text else { return Ok(None) };
         let form: Form = self.form.as_deref().map(serde_json::from_str).transpose()?.unwrap_or_default();
+        if form.avro {
+            return Ok(None);
+        }
         let decode = |text: &String| BASE64_STANDARD.decode(text).map_err(Error::storage);
+        let input = Input { path: form.path, ..Input::named(name) };
         if let Some(stream) = &form.arrow {
-            return Ok(StreamReader::try_new(&decode(stream)?[..], None)?.next().transpose()?.map(Body::Rows));
+            return Ok(StreamReader::try_new(&decode(stream)?[..], None)?
+                .next()
+                .transpose()?
+                .map(|row| (input, Body::Rows(row))));
         }
         let mut bytes = form.bytes.as_ref().map_or_else(|| Ok(text.clone().into_bytes()), decode)?;
         bytes.push(b'\n');
-        Ok(Some(match form.csv {
+        let body = match form.csv {
             Some((delimiter, columns)) => Body::Csv(Arc::new(Layout { delimiter, columns }), bytes.into()),
             None => Body::Json(bytes.into()),
-        }))
+        };
+        Ok(Some((input, body)))
     }
 }

@@ -14,7 +14,7 @@ use crate::config::SourceConfig;
 use crate::format::excerpt::excerpts;
 use crate::ingest::{Ingest, Sink};
 use crate::lake::{Draft, Lake, Layer, Table};
-use crate::source::{self, Chunk, Input, Listing, Reader, Reading};
+use crate::source::{self, Body, Chunk, Input, Listing, Reader, Reading};
 use crate::{ErrorKind, Result};
 
 const PROPERTY: &str = "silt.retried";
@@ -54,14 +54,15 @@ impl Ingest<'_> {
         })?;
         waiting.sort_by_key(|(row, _)| row.id);
 
-        let originals = self.originals(lake, waiting.iter().map(|(row, _)| row))?;
+        let stored = waiting.iter().map(|(row, _)| row.record.restore(&row.input)).collect::<Result<Vec<_>>>()?;
+        let lacking = waiting.iter().zip(&stored).filter(|(_, stored)| stored.is_none());
+        let mut originals = self.originals(lake, lacking.map(|((row, _), _)| row))?;
         let (mut chunks, moved) = (Vec::new(), waiting.iter().flat_map(|(_, places)| places).copied().collect());
         self.quarantine.is_retry = true;
-        for (row, places) in waiting {
-            let original = || originals.get(&(row.input.clone(), row.line)).map_or(Ok(None), super::Record::body);
-            match row.record.body()?.map_or_else(original, |body| Ok(Some(body)))? {
-                Some(body) => {
-                    let input = Arc::new(Input::named(row.input));
+        for ((row, places), stored) in waiting.into_iter().zip(stored) {
+            match stored.or_else(|| originals.remove(&(row.input.clone(), row.line))) {
+                Some((input, body)) => {
+                    let input = Arc::new(input);
                     chunks.push(Chunk { input, first_line: row.line, body, tables: places.into(), size: 1 });
                 }
                 None => self.quarantine.rows.push(row),
@@ -69,7 +70,7 @@ impl Ingest<'_> {
         }
         if let Some(Row { input, line, .. }) = self.quarantine.rows.first() {
             self.summary.notes.push(format!(
-                "{} records, such as {input}:{line}, were stored without their text and their input cannot be read again",
+                "{} records, such as {input}:{line}, are not stored whole, and their input cannot be read again",
                 self.quarantine.rows.len()
             ));
         }
@@ -77,14 +78,14 @@ impl Ingest<'_> {
         self.read(&mut Stored { chunks: chunks.into_iter(), retried, moved })
     }
 
-    /// The records that were stored without their text, from the files that they came in.
+    /// The records that are not stored whole, from the files that they came in.
     fn originals<'r>(
         &self,
         lake: &Lake,
         rows: impl Iterator<Item = &'r Row>,
-    ) -> Result<BTreeMap<(String, u64), super::Record>> {
+    ) -> Result<BTreeMap<(String, u64), (Input, Body)>> {
         let mut wanted: BTreeMap<&str, BTreeSet<u64>> = BTreeMap::new();
-        for row in rows.filter(|row| row.record.text.is_none()) {
+        for row in rows {
             wanted.entry(&row.input).or_default().insert(row.line);
         }
         let mut found = BTreeMap::new();
@@ -106,7 +107,9 @@ impl Ingest<'_> {
             let Some(mut reader) = source::open(self.config, reading, &[Some(&unread)])? else { continue };
             while let Some(chunk) = reader.next_chunk()? {
                 for (line, excerpt) in excerpts(&chunk, &lines)? {
-                    found.insert((input.to_owned(), line), super::Record::of(&excerpt.body)?);
+                    let named =
+                        Input { path: file.path.clone(), avro: chunk.input.avro.clone(), ..Input::named(input) };
+                    found.insert((input.to_owned(), line), (named, excerpt.body));
                 }
             }
         }
