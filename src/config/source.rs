@@ -92,6 +92,7 @@ impl SourceConfig {
         let format = self.format.as_str();
         let misplaced = [
             ("payload", self.payload.is_some() && format != "audit"),
+            ("select", self.select.is_some() && format != "rows"),
             ("table_column", self.table_column.is_some() && format != "audit"),
             ("op", self.op.is_some() && matches!(format, "snapshot" | "wal2json")),
             ("position", self.position.is_some() && format == "snapshot"),
@@ -108,6 +109,10 @@ impl SourceConfig {
             return Err(
                 Error::config("`delimiter` cannot separate fields").hint("use one ASCII character, such as \";\"")
             );
+        }
+        if self.has_whole_files() && self.on_error == OnError::Quarantine {
+            return Err(Error::config("a `snapshot` cannot quarantine a row, whose key would then count as deleted")
+                .hint("remove `on_error`"));
         }
         if self.decimal.is_some_and(|mark| !",.".contains(mark)) {
             return Err(Error::config("`decimal` is not a decimal mark").hint("use \",\" or \".\""));

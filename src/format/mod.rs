@@ -8,7 +8,10 @@ mod collector;
 mod decode;
 mod feeds;
 mod frame;
+#[cfg(test)]
+mod fuzz;
 pub mod json;
+pub mod local;
 mod recognise;
 pub mod typing;
 

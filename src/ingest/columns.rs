@@ -12,7 +12,7 @@ use super::state::source_fields;
 use crate::change::time::Tz;
 use crate::change::{types, unsent};
 use crate::format::typing::{Evidence, Reading};
-use crate::format::{Changes, Column, Faults, Values, check_width};
+use crate::format::{Changes, Column, Faults, Values, check_width, local};
 use crate::{Error, Result};
 
 /// By lowercase name, since Delta ignores case.
@@ -44,6 +44,13 @@ impl Columns {
                 Field::new(&column.name, DataType::Utf8, true)
             });
             column.name.clone_from(field.name());
+            let is_text = |evidence: &Evidence| !evidence.is_empty() && evidence.data_type() == DataType::Utf8;
+            let was_text = inferred.get(field.name()).map_or(*field.data_type() == DataType::Utf8, is_text);
+            if let (Values::Cells(cells, _), true) =
+                (&column.values, !was_text && evidence.as_ref().is_some_and(is_text))
+            {
+                local::ambiguity(cells).map_or(Ok(()), |error| Err(error.at(format!("column `{}`", column.name))))?;
+            }
             let data_type = match (inferred.get_mut(field.name()), evidence) {
                 (Some(known), Some(evidence)) => {
                     *known = known.and(*evidence);

@@ -1,5 +1,6 @@
 //! The layout of a CSV file, found from its first lines, and its records one by one.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use csv_core::ReadFieldResult;
@@ -7,6 +8,7 @@ use memchr::{memchr, memrchr2};
 
 use super::Reading;
 use crate::change::columns::folded;
+use crate::change::number::Number;
 use crate::{Error, Result};
 
 const DELIMITERS: [u8; 4] = [b',', b';', b'\t', b'|'];
@@ -19,11 +21,24 @@ pub struct Layout {
     pub columns: Vec<String>,
 }
 
+/// What a file's first lines say.
+pub struct Head {
+    pub layout: Layout,
+    /// Where the records start.
+    pub end: usize,
+    /// Its fields are filled out with spaces, as `sqlcmd` does without `-W`.
+    pub is_padded: bool,
+}
+
 impl Layout {
-    /// The layout, and where the records start.
-    pub fn find(head: &[u8], reading: &Reading) -> Result<(Self, usize)> {
+    pub fn find(head: &[u8], reading: &Reading) -> Result<Head> {
         let known: Vec<String> = reading.known_columns.iter().map(|name| folded(name)).collect();
-        let delimiters = reading.source.delimiter.map_or(DELIMITERS.to_vec(), |delimiter| vec![delimiter as u8]);
+        // Excel takes the delimiter from a first line such as `sep=;`.
+        let stated =
+            head.strip_prefix(b"sep=").filter(|rest| matches!(rest, [_, b'\r' | b'\n', ..])).map(|rest| rest[0]);
+        let (skipped, head) = if stated.is_some() { (6, &head[6..]) } else { (0, head) };
+        let given = reading.source.delimiter.map(|delimiter| delimiter as u8).or(stated);
+        let delimiters = given.map_or(DELIMITERS.to_vec(), |delimiter| vec![delimiter]);
         let candidates = delimiters.into_iter().rev().flat_map(|delimiter| {
             let rows = first_rows(head, delimiter);
             let scored = rows.iter().enumerate().rev().map(|(index, (fields, end))| {
@@ -37,19 +52,46 @@ impl Layout {
         });
         let (delimiter, header, end) =
             candidates.max_by_key(|(score, ..)| *score).map_or((b',', Vec::new(), 0), |(_, d, h, e)| (d, h, e));
+        let rule =
+            first_rows(&head[end..], delimiter).into_iter().next().filter(|(fields, _)| is_rule(fields, &header));
+        let is_padded = rule
+            .as_ref()
+            .is_some_and(|(dashes, _)| dashes.iter().zip(&header).any(|(dashes, name)| dashes.len() > name.len()));
+        let end = skipped + end + rule.map_or(0, |(_, end)| end);
         if let Some(columns) = &reading.source.columns {
             let first = first_rows(head, delimiter).into_iter().next().map(|(fields, _)| fields).unwrap_or_default();
             let leading = reading.source.leading_column().filter(|_| first.len() == columns.len() + 1);
             let columns: Vec<String> = leading.map(str::to_owned).into_iter().chain(columns.iter().cloned()).collect();
-            let repeats_them = header.iter().map(|name| folded(name)).eq(columns.iter().map(|name| folded(name)));
-            return Ok((Self { delimiter, columns }, if repeats_them { end } else { 0 }));
+            let sorted = |names: &[String]| names.iter().map(|name| folded(name)).collect::<BTreeSet<_>>();
+            return Ok(match sorted(&header) == sorted(&columns) {
+                true => Head { layout: Self { delimiter, columns: header }, end, is_padded },
+                false => Head { layout: Self { delimiter, columns }, end: skipped, is_padded: false },
+            });
         }
         if header.iter().any(|name| name.contains(['\u{fffd}', '\0'])) {
             return Err(
                 Error::input("the header is not UTF-8 text").hint("set `encoding`, for example to \"windows-1252\"")
             );
         }
-        Ok((Self { delimiter, columns: header }, end))
+        // Taking data for names would lose a row, and show its values in messages.
+        let is_value = |name: &String| Number::parse(name).is_some() || name.starts_with("0x") || name.contains('@');
+        let has_op = reading.source.leading_column().is_some()
+            && header.first().is_some_and(|op| ["I", "U", "D"].contains(&op.as_str()));
+        if has_op || (header.iter().any(is_value) && !header.iter().any(|name| known.contains(&folded(name)))) {
+            return Err(Error::input("the first row holds values, and not the names of columns")
+                .hint("add a header, or list the names in `columns`"));
+        }
+        Ok(Head { layout: Self { delimiter, columns: header }, end, is_padded })
+    }
+
+    /// The same records without the spaces around their fields. `sqlcmd` quotes nothing.
+    pub fn unpadded(&self, text: &[u8]) -> Vec<u8> {
+        let mut plain = Vec::with_capacity(text.len());
+        for piece in text.split_inclusive(|&byte| byte == self.delimiter || byte == b'\n') {
+            let end = piece.last().filter(|&&last| last == self.delimiter || last == b'\n');
+            plain.extend(piece[..piece.len() - end.iter().len()].trim_ascii().iter().chain(end));
+        }
+        plain
     }
 
     /// The end of the last whole record. At the end of a file, that may lack its newline.
@@ -75,10 +117,19 @@ impl Layout {
             true => text.ends_with(b"\n"),
             false => Records::new(&text[end..], self.delimiter)
                 .next()
-                .is_none_or(|record| record.len() >= self.columns.len()),
+                .is_none_or(|record| record.len() >= self.columns.len() || record.is_trailer()),
         };
         if ended && whole() { text.len() } else { end }
     }
+}
+
+/// The line of dashes that `sqlcmd` draws under the header: at least as long as each name, unlike a row of `-`.
+fn is_rule(fields: &[String], header: &[String]) -> bool {
+    let underlines =
+        |(dashes, name): (&String, &String)| dashes.len() >= name.len() && dashes.bytes().all(|byte| byte == b'-');
+    fields.len() == header.len()
+        && fields.iter().zip(header).all(underlines)
+        && fields.iter().any(|dashes| dashes.len() > 1)
 }
 
 /// The trimmed fields of the first records that are not blank, each with where it ends.
@@ -119,6 +170,15 @@ impl Record {
         self.ends
             .iter()
             .scan(0, |start, &(end, quoted)| Some((&self.bytes[std::mem::replace(start, end)..end], quoted)))
+    }
+
+    /// The row count, or the time, that `sqlcmd`, SSMS and `psql` print after the rows.
+    pub fn is_trailer(&self) -> bool {
+        let Some((text, false)) = self.fields().next().filter(|_| self.len() == 1) else { return false };
+        let count = text.strip_prefix(b"(").filter(|rest| rest.first().is_some_and(u8::is_ascii_digit));
+        let words = count.map(|rest| &rest[rest.iter().take_while(|byte| byte.is_ascii_digit()).count()..]);
+        matches!(words, Some(b" rows affected)" | b" row affected)" | b" row(s) affected)" | b" rows)" | b" row)"))
+            || text.starts_with(b"Completion time: ")
     }
 
     pub fn is_blank(&self) -> bool {

@@ -18,9 +18,22 @@ use crate::{Error, ErrorKind, Result};
 
 /// A larger row group is read in batches, on one core, to stay within the memory budget.
 const GROUP_BYTES_MAX: u64 = 64 << 20;
-const BATCH_BYTES: u64 = 16 << 20;
+pub const BATCH_BYTES: u64 = 16 << 20;
 /// A Parquet file up to this size is known by all its bytes, and a larger one by its footer.
 const DIGEST_WHOLE_BYTES_MAX: u64 = 4 << 20;
+
+/// A packed file may unpack to this much, and [`UNPACKED_RATIO_MAX`] times its own size on top.
+const UNPACKED_BYTES_FREE: u64 = 1 << 30;
+const UNPACKED_RATIO_MAX: u64 = 1100;
+
+/// The first bytes of files that people may take for input.
+const FOREIGN: [(&[u8], &str); 5] = [
+    (b"PK\x03\x04", "a zip archive or an Excel workbook"),
+    (b"\xd0\xcf\x11\xe0", "an Excel workbook"),
+    (b"BZh9", "packed with bzip2"),
+    (b"\xfd7zX", "packed with xz"),
+    (b"\x04\x22\x4d\x18", "packed with lz4"),
+];
 
 /// What must be known to cut a source's text into records.
 #[derive(Clone)]
@@ -32,7 +45,7 @@ pub struct Reading {
     pub known_columns: Vec<String>,
 }
 
-type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
+pub type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 
 enum Content {
     Text(Box<Text>),
@@ -160,7 +173,7 @@ fn recognise(store: &Arc<dyn Store>, file: &Entry, from: Option<Mark>, reading: 
     if file.path.ends_with(".parquet") && file.size > 0 {
         return parquet(store.clone(), file, from, None);
     }
-    let (packed, magic, mut stream) = unpack(store.stream(file)?)?;
+    let (packed, magic, mut stream) = unpack(store.stream(file)?, file.size)?;
     if magic == b"PAR1" {
         if !packed {
             return parquet(store.clone(), file, from, None);
@@ -171,7 +184,11 @@ fn recognise(store: &Arc<dyn Store>, file: &Entry, from: Option<Mark>, reading: 
         let (store, unpacked) = Local::of_unnamed(&spool)?;
         return parquet(store, &unpacked, from, Some(spool));
     }
-    let again = || Ok::<_, Error>(unpack(store.stream(file)?)?.2);
+    if let Some((_, kind)) = FOREIGN.iter().find(|(start, _)| magic.starts_with(start)) {
+        return Err(Error::input(format!("this is {kind}, which silt does not read"))
+            .hint("save it as CSV, JSON, Parquet or Avro, plain or packed with gzip or zstd"));
+    }
+    let again = || Ok::<_, Error>(unpack(store.stream(file)?, file.size)?.2);
     // A whole table that has grown is another whole table.
     let whole = reading.source.has_whole_files();
     if magic == b"Obj\x01" {
@@ -193,7 +210,7 @@ fn recognise(store: &Arc<dyn Store>, file: &Entry, from: Option<Mark>, reading: 
 }
 
 /// Whether the stream was compressed, its first bytes once unpacked, and the whole of it unpacked.
-fn unpack(stream: Box<dyn Read + Send>) -> Result<(bool, Vec<u8>, Box<dyn Read + Send>)> {
+fn unpack(stream: Box<dyn Read + Send>, size: u64) -> Result<(bool, Vec<u8>, Box<dyn Read + Send>)> {
     let peek = |mut stream: Box<dyn Read + Send>| -> Result<(Vec<u8>, Box<dyn Read + Send>)> {
         let mut magic = Vec::new();
         stream.by_ref().take(4).read_to_end(&mut magic)?;
@@ -205,7 +222,21 @@ fn unpack(stream: Box<dyn Read + Send>) -> Result<(bool, Vec<u8>, Box<dyn Read +
         [0x28, 0xb5, 0x2f, 0xfd] => Box::new(zstd::Decoder::new(stream)?),
         _ => return Ok((false, magic, stream)),
     };
-    peek(unpacked).map(|(magic, stream)| (true, magic, stream))
+    let limit = UNPACKED_BYTES_FREE.saturating_add(size.saturating_mul(UNPACKED_RATIO_MAX));
+    peek(Box::new(Limited(unpacked.take(limit)))).map(|(magic, stream)| (true, magic, stream))
+}
+
+/// Fails at its limit, where `Take` would end as though the file did.
+struct Limited(io::Take<Box<dyn Read + Send>>);
+
+impl Read for Limited {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.0.limit() > 0 {
+            return self.0.read(buffer);
+        }
+        let message = format!("it unpacks to over 1 GiB and {UNPACKED_RATIO_MAX} times its size");
+        Err(io::Error::other(Error::input(message).hint("if it really is change data, unpack it first")))
+    }
 }
 
 fn parquet(store: Arc<dyn Store>, entry: &Entry, from: Option<Mark>, spool: Option<File>) -> Result<Content> {

@@ -70,7 +70,7 @@ impl Listing {
                 "{} belongs to a Delta table, whose files are not change files",
                 store.locate(&log.path)
             ))
-            .hint("keep the warehouse and other Delta tables outside `path`"));
+            .hint("name the table's own folder in `path`, or keep it outside"));
         }
         files.retain(|file| !is_marker(&file.path));
         Ok(Self { store, files })

@@ -5,7 +5,10 @@
 
 pub mod avro;
 pub mod csv;
+mod delta;
 mod files;
+#[cfg(test)]
+pub mod fuzz;
 mod input;
 pub mod ledger;
 mod listing;
@@ -18,6 +21,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use bytes::Bytes;
 
+use self::delta::{Delta, Upstream};
 use self::files::Files;
 pub use self::input::Reading;
 pub use self::listing::Listing;
@@ -29,7 +33,10 @@ use crate::lake::{Draft, ParquetFile, Table};
 /// A reader of what is new in a source. `raws` has a place for each table, empty if the table is not to read.
 pub fn open(config: &Config, reading: Reading, raws: &[Option<&Table>]) -> Result<Option<Box<dyn Reader>>> {
     match (&reading.source.path, &reading.source.url) {
-        (Some(path), _) => Ok(Some(Box::new(Files::new(Listing::of(path, config)?, reading, ledger::CHANGES, raws)?))),
+        (Some(path), _) => Ok(Some(match Upstream::find(path, config)? {
+            Some(upstream) => Box::new(Delta::open(upstream, &reading.source, false, raws)?),
+            None => Box::new(Files::new(Listing::of(path, config)?, reading, ledger::CHANGES, raws)?),
+        })),
         (_, Some(_)) => live::open(config, &reading, raws).map(Some),
         _ => Ok(None),
     }
@@ -45,7 +52,14 @@ pub fn open_export(
     if let Some(reader) = live::open_export(path, config, &reading, raws)? {
         return Ok(Some(reader));
     }
-    let was_read = || raws.iter().flatten().any(|raw| ledger::has_entries(raw, ledger::INITIAL).unwrap_or(false));
+    if let Some(upstream) = Upstream::find(path, config)? {
+        return Ok(Some(Box::new(Delta::open(upstream, &reading.source, true, raws)?)));
+    }
+    let was_read = || {
+        raws.iter()
+            .flatten()
+            .any(|raw| ledger::has_entries(raw, ledger::INITIAL).unwrap_or(false) || delta::was_export(raw))
+    };
     match Listing::of(path, config) {
         // Once it has been read, an export may be thrown away.
         Err(_) if was_read() => Ok(None),

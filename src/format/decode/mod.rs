@@ -4,6 +4,7 @@ mod avro;
 mod csv;
 pub mod excerpt;
 mod json;
+mod select;
 mod tabular;
 
 use arrow::array::RecordBatch;
@@ -14,7 +15,7 @@ use super::collector::Collector;
 use super::feeds::{Envelopes, Format};
 use super::frame::FrameBuilder;
 use super::typing::{Declared, Reading};
-use super::{Context, Decoded, Frame, Reject, Route, recognise};
+use super::{Context, Decoded, Frame, Reject, Route, local, recognise};
 use crate::config::SourceConfig;
 use crate::source::{Body, Chunk};
 use crate::{Error, Result};
@@ -41,7 +42,8 @@ impl Decoder<'_> {
         match &self.chunk.body {
             Body::Json(text) => self.json(text),
             Body::Csv(layout, text) => {
-                let null = self.source.null.as_deref().unwrap_or(self.format.null);
+                // An `initial` export is read as `rows`, but was written by the source's own tools.
+                let null = self.source.null.as_deref().unwrap_or(Format::of(self.source).unwrap_or(self.format).null);
                 let (frame, rejects) = csv::read(layout, text, self.chunk.first_line, null)?;
                 self.flat(frame, rejects)
             }
@@ -105,9 +107,13 @@ impl Decoder<'_> {
         }
     }
 
-    fn flat(&self, frame: Frame, mut rejects: Vec<Reject>) -> Result<Decoded> {
+    fn flat(&self, mut frame: Frame, mut rejects: Vec<Reject>) -> Result<Decoded> {
         if frame.len() == 0 && !self.source.has_whole_files() {
             return Ok(Decoded { rejects, ..Decoded::default() });
+        }
+        local::rewrite(&mut frame, self.source, self.routes)?;
+        if let Some(query) = &self.source.select {
+            frame = select::apply(query, frame, self.routes, self.source.zone())?;
         }
         if let Some(read) = self.format.log {
             let mut collector = Collector::new(self.routes, &self.chunk.tables);

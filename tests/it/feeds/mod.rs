@@ -1,1 +1,28 @@
-//! Tests of feeds.
+//! Feeds and files.
+
+mod delta;
+mod files;
+mod order;
+
+use crate::support::Sandbox;
+
+/// A table keyed by `id`, after a sync of each file in turn.
+fn synced(source: &str, table: &str, files: &[(&str, &str)]) -> Sandbox {
+    let sandbox = Sandbox::new(source, &format!("key = ['id']\n{table}"));
+    for (name, content) in files {
+        sandbox.write(&format!("inbox/{name}"), content);
+        sandbox.run(&["sync"]);
+    }
+    sandbox
+}
+
+fn rows(sandbox: &Sandbox) -> Vec<String> {
+    sandbox.sql("SELECT id, v FROM orders ORDER BY id")
+}
+
+/// Checks that a sync of one file fails, with each phrase in its message.
+fn refused(source: &str, name: &str, content: impl AsRef<[u8]>, phrases: &[&str]) -> String {
+    let sandbox = Sandbox::new(source, "key = ['id']");
+    sandbox.write(&format!("inbox/{name}"), content);
+    sandbox.fails(&["sync"], 1, phrases)
+}

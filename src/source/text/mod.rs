@@ -23,6 +23,7 @@ pub struct Text {
     size_hint: usize,
     /// `None` for JSON.
     csv: Option<Arc<csv::Layout>>,
+    is_padded: bool,
     digest: Xxh3,
     offset: u64,
     lines: u64,
@@ -32,6 +33,8 @@ pub struct Text {
     resumed_at: u64,
     /// A last record that is cut short is an error, and cannot wait.
     must_be_whole: bool,
+    /// The records are in an array, and the text so far does not end in its bracket.
+    array_is_open: Option<bool>,
 }
 
 impl Text {
@@ -49,19 +52,23 @@ impl Text {
             ended: false,
             size_hint: size_hint.min(CHUNK_BYTES as u64) as usize,
             csv: None,
+            is_padded: false,
             digest: Xxh3::new(),
             offset: 0,
             lines: 0,
             reopened: Vec::new(),
             resumed_at: 0,
+            array_is_open: None,
             must_be_whole: reading.source.has_whole_files(),
         };
         text.fill(CHUNK_BYTES)?;
         if !is_json(path, &text.buffer, reading) {
             // With no header yet there is no record either, and the buffer waits as it is.
-            let (layout, body_start) = csv::Layout::find(&text.buffer, reading)?;
-            text.take(body_start);
-            text.csv = Some(Arc::new(layout));
+            let head = csv::Layout::find(&text.buffer, reading)?;
+            text.take(head.end);
+            (text.csv, text.is_padded) = (Some(Arc::new(head.layout)), head.is_padded);
+        } else if text.buffer.trim_ascii_start().starts_with(b"[") {
+            text.array_is_open = Some(true);
         }
         Ok(text)
     }
@@ -111,8 +118,8 @@ impl Text {
             }
             wanted *= 2;
         };
-        if end == 0 && self.must_be_whole && self.is_unfinished() {
-            return Err(Error::input(format!("the record at line {} is cut short", self.lines + 1)));
+        if end == 0 && self.must_be_whole && (self.is_unfinished() || self.array_is_open == Some(true)) {
+            return Err(Error::input(format!("the file is cut short at line {}", self.lines + 1)));
         }
         if end == 0 {
             return Ok(None);
@@ -121,6 +128,7 @@ impl Text {
         let mut text = self.take(end);
         text.splice(..0, self.reopened.drain(..));
         let body = match &self.csv {
+            Some(layout) if self.is_padded => Body::Csv(layout.clone(), layout.unpadded(&text).into()),
             Some(layout) => Body::Csv(layout.clone(), text.into()),
             None => Body::Json(text.into()),
         };
@@ -160,6 +168,9 @@ impl Text {
     fn take(&mut self, bytes: usize) -> Vec<u8> {
         let rest = self.buffer.split_off(bytes);
         let taken = std::mem::replace(&mut self.buffer, rest);
+        if let (Some(is_open), Some(&last)) = (&mut self.array_is_open, taken.trim_ascii_end().last()) {
+            *is_open = last != b']';
+        }
         self.digest.update(&taken);
         self.offset += taken.len() as u64;
         self.lines += memchr_iter(b'\n', &taken).count() as u64;
@@ -230,3 +241,6 @@ fn json_end(text: &[u8]) -> usize {
         (_, false) => text.len(),
     }
 }
+
+#[cfg(test)]
+mod tests;

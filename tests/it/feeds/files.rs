@@ -1,0 +1,123 @@
+//! Files as people and sinks save them, `select`, and the limits.
+
+use std::io::Write;
+
+use apache_avro::types::Value;
+use apache_avro::{Codec, Schema, Writer};
+
+use super::{refused, rows, synced};
+use crate::support::{Sandbox, events};
+
+const ROWS: &str = "format = 'rows'";
+
+#[test]
+fn a_csv_reads_the_same_however_it_was_saved() {
+    let forms = [
+        "sep=;\r\nid;v\r\n1;007\r\n2;b\r\n",
+        "Orders, as of today\n\nid,v\n1,007\n2,b\n",
+        "id         ,v    \n-----------,-----\n          1,007  \n          2,b    \n\n(2 rows affected)\n",
+        "id|v\n--|-\n1|007\n2|b\n(2 rows)",
+    ];
+    for form in forms {
+        assert_eq!(rows(&synced(ROWS, "", &[("1.csv", form)])), ["1,007", "2,b"], "{form}");
+    }
+    assert_eq!(rows(&synced("format = 'rows'\ncolumns = ['id', 'v']", "", &[("1.csv", "v,id\na,1\n")])), ["1,a"]);
+}
+
+#[test]
+fn what_has_two_readings_waits_for_a_setting() {
+    let text = "id;v;n\n1;01/02/2026;1.234,5\n";
+    refused(ROWS, "1.csv", text, &["`v`", "`dates`"]);
+    refused("format = 'rows'\ndates = 'day-first'", "1.csv", text, &["`n`", "`decimal`"]);
+    let read = |settings: &str, table| synced(&format!("{ROWS}\n{settings}"), table, &[("1.csv", text)]);
+    let query = "SELECT v, CAST(n AS DOUBLE) FROM orders";
+    assert_eq!(read("dates = 'day-first'\ndecimal = ','", "").sql(query), ["2026-02-01,1234.5"]);
+    assert_eq!(read("dates = 'month-first'\ndecimal = ','", "").sql(query), ["2026-01-02,1234.5"]);
+    assert_eq!(rows(&read("", "types = { v = 'text', n = 'text' }")), ["1,01/02/2026"]);
+}
+
+#[test]
+fn select_filters_and_computes_before_anything_else() {
+    let source = "format = 'rows'\nop = 'op'\nselect = \"SELECT Id AS id, n * 2 AS v, CASE WHEN gone THEN 'd' ELSE 'u' END AS op FROM input WHERE n > 0\"";
+    let text = "Id,n,gone\n1,10,false\n2,0,false\n3,1,false\n3,1,true\n";
+    assert_eq!(rows(&synced(source, "", &[("1.csv", text)])), ["1,20"]);
+    refused(source, "1.csv", "Id,n,gone\n1,0,false\n,1,false\n", &["1.csv:3", "null"]);
+    let sandbox = Sandbox::new("format = 'rows'\nselect = 'SELECT max(n) AS id FROM input'", "key = ['id']");
+    sandbox.write("inbox/1.csv", text);
+    sandbox.fails(&["sync"], 2, &["row by row"]);
+    let error = refused(
+        "format = 'rows'\nselect = 'SELECT CAST(v AS INT) AS id FROM input'",
+        "1.csv",
+        "v,w\nsecret,1\n",
+        &["TRY_CAST"],
+    );
+    assert!(!error.contains("secret"));
+}
+
+fn avro(schema: &str, codec: Codec, records: Vec<Vec<(&str, Value)>>) -> Vec<u8> {
+    let schema = Schema::parse_str(schema).unwrap();
+    let mut writer = Writer::with_codec(&schema, Vec::new(), codec).unwrap();
+    for fields in records {
+        writer
+            .append_value(Value::Record(fields.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()))
+            .unwrap();
+        writer.flush().unwrap();
+    }
+    writer.into_inner().unwrap()
+}
+
+#[test]
+fn avro_gives_its_types_and_is_read_from_where_it_stopped() {
+    let schema = r#"{"type":"record","name":"r","fields":[{"name":"id","type":"int"},
+        {"name":"v","type":{"type":"bytes","logicalType":"decimal","precision":9,"scale":2}},
+        {"name":"day","type":["null",{"type":"int","logicalType":"date"}]},{"name":"b","type":"bytes"}]}"#;
+    // In base64 the bytes are `0xAB`, which must not be taken for hex.
+    let record = |id| {
+        vec![
+            ("id", Value::Int(id)),
+            ("v", Value::Bytes(vec![0xff, 0x6a])),
+            ("day", Value::Union(1, Box::new(Value::Date(20_454)))),
+            ("b", Value::Bytes(vec![0xd3, 0x10, 0x01])),
+        ]
+    };
+    for codec in [Codec::Null, Codec::Snappy, Codec::Deflate(Default::default()), Codec::Zstandard(Default::default())]
+    {
+        let (sandbox, file) = (Sandbox::new(ROWS, "key = ['id']"), avro(schema, codec, vec![record(1), record(2)]));
+        let (body, sync) = file.split_at(file.len() - 16);
+        let first_block = body.windows(16).rposition(|window| window == sync).unwrap() + 16;
+        for end in [first_block, file.len()] {
+            sandbox.write("inbox/1.avro", &file[..end]);
+            sandbox.run(&["sync"]);
+        }
+        let raw = sandbox.sql("SELECT id, v, day, encode(b, 'hex') FROM raw.orders ORDER BY id");
+        assert_eq!(raw, ["1,-1.50,2026-01-01,d31001", "2,-1.50,2026-01-01,d31001"]);
+        refused(ROWS, "1.avro", body, &["ends too soon"]);
+    }
+}
+
+#[test]
+fn pubsub_and_kcat_wrappers_are_taken_off() {
+    let event = events("c(1,a)@1")[0].to_string();
+    let schema = r#"{"type":"record","name":"PubsubMessage","fields":[{"name":"data","type":"bytes"}]}"#;
+    let dump = serde_json::json!({ "topic": "t", "partition": 0, "offset": 1, "key": null, "payload": event });
+    for content in
+        [avro(schema, Codec::Null, vec![vec![("data", Value::Bytes(event.clone().into()))]]), dump.to_string().into()]
+    {
+        let sandbox = Sandbox::debezium("");
+        sandbox.write("inbox/1", content);
+        sandbox.run(&["sync"]);
+        assert_eq!(rows(&sandbox), ["1,a"]);
+    }
+}
+
+#[test]
+fn input_past_a_limit_is_refused() {
+    refused(ROWS, "1.json", format!("{{\"id\":{}{}}}\n", "[".repeat(200), "]".repeat(200)), &["1.json:1", "128 deep"]);
+    let names: String = (0..5000).map(|n| format!(",c{n}")).collect();
+    refused(ROWS, "1.csv", format!("id{names}\n1{names}\n"), &["4096 columns"]);
+    refused(ROWS, "1.xlsx", b"PK\x03\x04rest", &["Excel"]);
+    let mut packed = zstd::Encoder::new(Vec::new(), 1).unwrap();
+    packed.write_all(b"{\"id\":\"").unwrap();
+    (0..257).for_each(|_| packed.write_all(&[b'a'; 1 << 20]).unwrap());
+    refused(ROWS, "1.json.zst", packed.finish().unwrap(), &["over 256 MiB"]);
+}
