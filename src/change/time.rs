@@ -123,13 +123,16 @@ pub fn parse_known(text: &str, zone: Tz) -> Option<Instant> {
     })
 }
 
+/// A spreadsheet's count of days, from 1954 to 2119. As seconds, it would fall on the first day of 1970.
+const SPREADSHEET_DAYS: std::ops::Range<f64> = 20_000.0..80_000.0;
+
 /// Reads the time of a change: a date or time, or a count since 1970 whose size gives its unit.
 pub fn parse_change_time(text: &str, zone: Tz) -> Option<i64> {
     if let Ok(count) = text.parse() {
         return Some(Unit::of_recent(count).instant(count).micros);
     }
     parse_known(text, zone).map(|instant| instant.micros).or_else(|| {
-        let count = text.parse::<f64>().ok().filter(|count| count.is_finite())?;
+        let count = text.parse::<f64>().ok().filter(|count| count.is_finite() && !SPREADSHEET_DAYS.contains(count))?;
         let per_unit = Unit::of_recent(count as i64).instant(1000).micros as f64 / 1000.0;
         Some(((count * per_unit).round() as i64).clamp(FIRST, LAST))
     })

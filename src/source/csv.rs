@@ -57,6 +57,10 @@ impl Layout {
         let is_padded = rule
             .as_ref()
             .is_some_and(|(dashes, _)| dashes.iter().zip(&header).any(|(dashes, name)| dashes.len() > name.len()));
+        // Typed by a person, as in `id, name`.
+        let header_line = head[..end].trim_ascii_end().rsplit(|&byte| byte == b'\n').next().unwrap_or_default();
+        let is_spaced = header.len() > 1 && first_rows_are_spaced(header_line, &head[end..], delimiter);
+        let is_padded = is_padded || is_spaced;
         let end = skipped + end + rule.map_or(0, |(_, end)| end);
         if let Some(columns) = &reading.source.columns {
             let first = first_rows(head, delimiter).into_iter().next().map(|(fields, _)| fields).unwrap_or_default();
@@ -84,12 +88,15 @@ impl Layout {
         Ok(Head { layout: Self { delimiter, columns: header }, end, is_padded })
     }
 
-    /// The same records without the spaces around their fields. `sqlcmd` quotes nothing.
+    /// The same records without the spaces around their fields.
     pub fn unpadded(&self, text: &[u8]) -> Vec<u8> {
-        let mut plain = Vec::with_capacity(text.len());
+        let (mut plain, mut in_quotes) = (Vec::with_capacity(text.len()), false);
         for piece in text.split_inclusive(|&byte| byte == self.delimiter || byte == b'\n') {
             let end = piece.last().filter(|&&last| last == self.delimiter || last == b'\n');
-            plain.extend(piece[..piece.len() - end.iter().len()].trim_ascii().iter().chain(end));
+            let field = &piece[..piece.len() - end.iter().len()];
+            let field = if in_quotes { field } else { field.trim_ascii_start() };
+            in_quotes ^= (in_quotes || field.starts_with(b"\"")) && memchr::memchr_iter(b'"', field).count() % 2 == 1;
+            plain.extend(if in_quotes { field } else { field.trim_ascii_end() }.iter().chain(end));
         }
         plain
     }
@@ -121,6 +128,13 @@ impl Layout {
         };
         if ended && whole() { text.len() } else { end }
     }
+}
+
+/// Whether a space follows every delimiter of the header, and the first of the row below it.
+fn first_rows_are_spaced(header: &[u8], rest: &[u8], delimiter: u8) -> bool {
+    let is_spaced = |field: &[u8]| field.starts_with(b" ");
+    header.split(|&byte| byte == delimiter).skip(1).all(is_spaced)
+        && rest.split(|&byte| byte == delimiter).nth(1).is_some_and(is_spaced)
 }
 
 /// The line of dashes that `sqlcmd` draws under the header: at least as long as each name, unlike a row of `-`.
@@ -181,6 +195,14 @@ impl Record {
             || text.starts_with(b"Completion time: ")
     }
 
+    /// Whether it is the header again, as in files that were joined.
+    pub fn repeats(&self, header: &[String]) -> bool {
+        let is_name = |((text, _), name): ((&[u8], bool), &String)| {
+            text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text).trim_ascii() == name.as_bytes()
+        };
+        header.len() > 1 && self.len() == header.len() && self.fields().zip(header).all(is_name)
+    }
+
     pub fn is_blank(&self) -> bool {
         self.fields().all(|(text, _)| text.trim_ascii().is_empty())
     }
@@ -188,7 +210,11 @@ impl Record {
 
 impl<'a> Records<'a> {
     pub fn new(text: &'a [u8], delimiter: u8) -> Self {
-        Self { text, reader: csv_core::ReaderBuilder::new().delimiter(delimiter).build(), record: Record::default() }
+        let mut reader = csv_core::ReaderBuilder::new().delimiter(delimiter).build();
+        // The reader drops a BOM from the first bytes that it sees, wherever in the file those are.
+        reader.read_field(b"\n", &mut [0]);
+        reader.set_line(1);
+        Self { text, reader, record: Record::default() }
     }
 
     pub fn next(&mut self) -> Option<&Record> {

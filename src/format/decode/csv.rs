@@ -15,7 +15,7 @@ pub fn read(layout: &Layout, text: &[u8], first_line: u64, null: &str) -> Result
     let (mut records, mut lines, mut rejects) = (Records::new(text, layout.delimiter), Vec::new(), Vec::new());
     while let Some(record) = records.next() {
         let line = first_line + record.line;
-        if record.is_blank() || record.is_trailer() {
+        if record.is_blank() || record.is_trailer() || record.repeats(&layout.columns) {
             continue;
         }
         if let Err(error) = check(record, layout, text, all_utf8) {

@@ -226,10 +226,14 @@ fn last_value_end(text: &[u8]) -> (usize, bool) {
 /// How much of the last text of a file is ready: all of it, unless its last line is a record cut short.
 fn json_end(text: &[u8]) -> usize {
     let last_line = memrchr(b'\n', text).map_or(0, |newline| newline + 1);
-    if text[last_line..].trim_ascii().is_empty() {
+    let is_top_level =
+        text[last_line..].starts_with(b"{") && !matches!(text[..last_line].trim_ascii_end(), [.., b'[' | b',' | b':']);
+    let start = if is_top_level { last_line } else { json_break(text).unwrap_or(0) };
+    // A newline ends a record, but for one that is laid out over many lines.
+    let is_laid_out = matches!(text[start..].trim_ascii_start(), [b'{' | b'[', b'\r' | b'\n', ..]);
+    if text[last_line..].trim_ascii().is_empty() && !is_laid_out {
         return text.len();
     }
-    let start = if text[last_line] == b'{' { last_line } else { json_break(text).unwrap_or(0) };
     let rest = &text[start..];
     match last_value_end(rest) {
         // In a Kafka dump, the key before the tab belongs to the value after it.

@@ -39,7 +39,12 @@ fn fuzz_json_cutting() {
         values.map(|value| value.ok().filter(Value::is_object)).collect::<Option<Vec<_>>>()
     };
     fuzz::run(&samples, |_, text, random| {
-        let chunks = in_two_runs(text, "a.json", random.usize(..=text.len()));
+        let cut = random.usize(..=text.len());
+        let chunks = in_two_runs(text, "a.json", cut);
+        // A line that has its newline is taken to be whole.
+        if text[..cut].rsplit(|&byte| byte == b'\n').next().unwrap().trim_ascii().is_empty() {
+            return;
+        }
         if let Some(whole) = objects(text).filter(|_| !text.contains(&b'\t')) {
             let parts: Option<Vec<_>> = chunks.unwrap().iter().map(|chunk| objects(chunk)).collect();
             assert_eq!(parts.map(|parts| parts.concat()), Some(whole));
@@ -48,8 +53,16 @@ fn fuzz_json_cutting() {
 }
 
 #[test]
+fn a_record_over_many_lines_waits_wherever_it_is_cut() {
+    let text = b"{\n  \"a\": [\n{\"b\": 1}\n]\n}\n";
+    for cut in 0..text.len() - 1 {
+        assert_eq!(read(&text[..cut], "a.json", None).unwrap().1.offset, 0, "cut at {cut}");
+    }
+}
+
+#[test]
 fn fuzz_csv_cutting() {
-    let samples = ["1,\"x\n\"\"y\"\",\"\r\n2,5\" nail\n\"\",\n3,z\n", "1,x\r2,\"\r\"\r"];
+    let samples = ["1,\"x\n\"\"y\"\",\"\r\n2,5\" nail\n\"\",\n3,z\n", "1,x\r2,\"\r\"\r", "1,x\n\u{feff}2,y\n"];
     let records = |text: &[u8]| {
         let (mut records, mut all) = (csv::Records::new(text, b','), Vec::new());
         while let Some(record) = records.next() {

@@ -16,6 +16,8 @@ fn a_csv_reads_the_same_however_it_was_saved() {
         "sep=;\r\nid;v\r\n1;007\r\n2;b\r\n",
         "Orders, as of today\n\nid,v\n1,007\n2,b\n",
         "id         ,v    \n-----------,-----\n          1,007  \n          2,b    \n\n(2 rows affected)\n",
+        "id, v\n1, 007\n2, \"b\"\n",
+        "id,v\n1,007\n\u{feff}id,v\n2,b\n",
         "id|v\n--|-\n1|007\n2|b\n(2 rows)",
     ];
     for form in forms {
@@ -75,7 +77,7 @@ fn avro_gives_its_types_and_is_read_from_where_it_stopped() {
     let record = |id| {
         vec![
             ("id", Value::Int(id)),
-            ("v", Value::Bytes(vec![0xff, 0x6a])),
+            ("v", Value::Decimal(apache_avro::Decimal::new([0xff, 0x6a]).unwrap())),
             ("day", Value::Union(1, Box::new(Value::Date(20_454)))),
             ("b", Value::Bytes(vec![0xd3, 0x10, 0x01])),
         ]
