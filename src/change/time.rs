@@ -89,7 +89,11 @@ pub fn parse(text: &str, zone: Tz) -> Option<Instant> {
 
 fn parse_spelt(text: &str) -> Option<(NaiveDateTime, Form)> {
     // A short year could be a day, so only a whole one makes a spelling safe.
-    let has_year = text.split(|c: char| !c.is_ascii_digit()).take(3).any(|digits| digits.len() == 4);
+    let has_year = text
+        .split(|c: char| !c.is_ascii_digit())
+        .filter(|digits| !digits.is_empty())
+        .take(3)
+        .any(|digits| digits.len() == 4);
     if !has_year || !(8..=48).contains(&text.len()) {
         return None;
     }

@@ -42,7 +42,7 @@ fn fuzz_json_tape() {
         [r#"{"a":[1,-0.5e-3,true,null,{}],"b\u00e9":"long enough \\ \" \ud83e\udd80","c": [ ]}"#, "[[0,\"\"],-1E+2]"];
     fuzz::run(&samples, |_, bytes, _| {
         let Ok(text) = std::str::from_utf8(bytes) else { return };
-        let theirs = serde_json::from_str::<serde_json::Value>(text);
+        let theirs = serde_json::from_str::<serde_json::Value>(text.trim_ascii_end());
         let mut written = String::new();
         let ours = Tape::default().parse(text).map(|json| json.write(&mut written));
         if !theirs.as_ref().is_err_and(|error| error.to_string().contains("out of range")) {
