@@ -1,0 +1,332 @@
+//! Tables that are polled. Each database gives text; the rules for reading it are the same for all.
+
+mod by_id;
+mod by_time;
+mod client;
+mod mysql;
+mod page;
+mod postgres;
+mod sqlite;
+mod tls;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use self::page::{Kind, Page};
+use super::pass::{self, Group, Out};
+use crate::change::columns::folded;
+use crate::config::live::{Connection, Server, Url};
+use crate::config::{Config, SourceConfig};
+use crate::error::suggest;
+use crate::lake::Table;
+use crate::source::Reader;
+use crate::{Error, Result};
+
+const PROPERTY: &str = "silt.polled";
+
+type EachPage<'a> = &'a mut dyn FnMut(Page) -> Result<()>;
+
+pub trait Database {
+    /// Streams a query's rows in pages of bounded size.
+    fn query(&mut self, sql: &str, each: EachPage<'_>) -> Result<()>;
+
+    /// Empty if there is no such table.
+    fn columns(&mut self, table: &Name) -> Result<Vec<Column>>;
+
+    /// Names for the open transactions that may hold ids, or `None` if the server will not say.
+    fn writers(&mut self) -> Result<Option<Vec<String>>>;
+
+    /// The last id that the table's counter gave out, if it has one that may be read.
+    fn last_id(&mut self, table: &Name, column: &str) -> Result<Option<i64>>;
+
+    /// The rows of a small query.
+    fn rows(&mut self, sql: &str) -> Result<Vec<Vec<Option<String>>>> {
+        let mut rows = Vec::new();
+        self.query(sql, &mut |page| {
+            rows.extend((0..page.len()).map(|row| page.row(row)));
+            Ok(())
+        })?;
+        Ok(rows)
+    }
+
+    fn value(&mut self, sql: &str) -> Result<Option<String>> {
+        Ok(self.rows(sql)?.into_iter().flatten().next().flatten())
+    }
+
+    fn integer(&mut self, sql: &str) -> Result<Option<i64>> {
+        self.value(sql)?.as_deref().map(by_id::parse).transpose()
+    }
+}
+
+pub struct Column {
+    pub name: String,
+    /// As the database spells it.
+    pub declared: String,
+    pub in_primary_key: bool,
+    kind: Kind,
+    /// The SQL that gives its value as text.
+    selected: String,
+}
+
+/// A table's name, as `table` or `schema.table`.
+pub struct Name {
+    pub server: Server,
+    pub schema: Option<String>,
+    pub table: String,
+}
+
+impl Name {
+    pub fn new(server: Server, name: &str) -> Self {
+        let (schema, table) = match name.split_once('.').filter(|_| server != Server::Sqlite) {
+            Some((schema, table)) => (Some(schema.to_owned()), table),
+            None => (None, name),
+        };
+        Self { server, schema, table: table.to_owned() }
+    }
+
+    pub fn quoted(&self) -> String {
+        let parts = self.schema.iter().chain([&self.table]);
+        parts.map(|part| identifier(self.server, part)).collect::<Vec<_>>().join(".")
+    }
+}
+
+impl std::fmt::Display for Name {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.schema.iter().try_for_each(|schema| write!(f, "{schema}."))?;
+        f.write_str(&self.table)
+    }
+}
+
+pub fn identifier(server: Server, name: &str) -> String {
+    let quote = if server == Server::Mysql { "`" } else { "\"" };
+    format!("{quote}{}{quote}", name.replace(quote, &quote.repeat(2)))
+}
+
+/// Text as SQL that means the same however the session treats backslashes.
+pub fn literal(server: Server, text: &str) -> String {
+    match (server, text.contains('\\')) {
+        (Server::Mysql, true) => format!("_utf8mb4 X'{}'", hex::encode(text)),
+        (Server::Postgres, true) => format!("E'{}'", text.replace('\\', "\\\\").replace('\'', "''")),
+        _ => format!("'{}'", text.replace('\'', "''")),
+    }
+}
+
+/// How to reach a database.
+pub struct Address {
+    url: Url,
+    settings: Connection,
+    /// Where relative paths start.
+    folder: PathBuf,
+}
+
+impl Address {
+    pub fn new(url: Url, folder: &Path) -> Self {
+        Self { url, settings: Connection::default(), folder: folder.to_owned() }
+    }
+
+    pub fn of(config: &Config, source: &SourceConfig) -> Result<Self> {
+        let url = source.url.clone().ok_or_else(not_a_database)?;
+        Ok(Self { settings: source.connection.clone(), ..Self::new(url, &config.folder) })
+    }
+
+    pub fn server(&self) -> Result<Server> {
+        self.url.server()
+    }
+
+    pub fn connect(&self) -> Result<Box<dyn Database>> {
+        Ok(match self.server()? {
+            Server::Postgres => Box::new(postgres::Postgres::connect(self)?),
+            Server::Mysql => Box::new(mysql::Mysql::connect(self)?),
+            Server::Sqlite => Box::new(sqlite::Sqlite::open(&self.folder.join(self.url.after_scheme()))?),
+            Server::Kafka => return Err(not_a_database()),
+        })
+    }
+}
+
+fn not_a_database() -> Error {
+    Error::config("the source is not a database").hint("give a postgres://, mysql:// or sqlite:// URL")
+}
+
+/// A table that is known to exist.
+pub struct Relation {
+    pub name: Name,
+    pub columns: Vec<Column>,
+}
+
+impl Relation {
+    pub fn describe(database: &mut dyn Database, name: Name) -> Result<Self> {
+        let columns = database.columns(&name)?;
+        if columns.is_empty() {
+            return Err(Error::storage(format!("the database has no table `{name}` that this user may read"))
+                .hint("write its name as the database stores it, without quotes; `silt triggers` prints a log table"));
+        }
+        Ok(Self { name, columns })
+    }
+
+    /// The place of a column that is named in any case.
+    pub fn find(&self, column: &str) -> Result<usize> {
+        self.columns.iter().position(|known| folded(&known.name) == folded(column)).ok_or_else(|| {
+            Error::config(format!("`{}` has no column `{column}`", self.name))
+                .hint(suggest(column, self.columns.iter().map(|known| known.name.as_str())))
+        })
+    }
+
+    /// With the table's name, since in ORDER BY a bare name could mean what is selected.
+    fn column(&self, place: usize) -> String {
+        format!("{}.{}", self.name.quoted(), identifier(self.name.server, &self.columns[place].name))
+    }
+
+    fn select(&self, condition: &str) -> String {
+        let columns: Vec<&str> = self.columns.iter().map(|column| column.selected.as_str()).collect();
+        format!("SELECT {} FROM {} WHERE {condition}", columns.join(", "), self.name.quoted())
+    }
+
+    fn aggregate(&self, what: &str, condition: &str) -> String {
+        format!("SELECT {what} FROM {} WHERE {condition}", self.name.quoted())
+    }
+
+    /// Sends rows that are counted from the start of their query. `sent` is how many went before.
+    fn send(&self, page: &Page, sent: &mut u64, tables: &Arc<[usize]>, out: &Out) -> Result<()> {
+        if page.len() > 0 {
+            out.send(self.name.to_string(), *sent + 1, page.body(self)?, tables)?;
+            *sent += page.len() as u64;
+        }
+        Ok(())
+    }
+}
+
+/// Reads a table in one query, and so as it was at one moment.
+pub fn read_whole(address: &Address, table: &str, tables: &Arc<[usize]>, out: &Out) -> Result<()> {
+    let mut database = address.connect()?;
+    let relation = Relation::describe(database.as_mut(), Name::new(address.server()?, table))?;
+    let mut sent = 0;
+    database.query(&relation.select("1 = 1"), &mut |page| relation.send(&page, &mut sent, tables, out))
+}
+
+#[derive(Default, Deserialize, PartialEq, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Bookmark {
+    /// The table and column that the rest is about.
+    of: Option<(String, String)>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ids: Option<by_id::Progress>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    times: Option<by_time::Progress>,
+}
+
+/// A source that polls a table.
+pub struct Polled {
+    address: Address,
+    source: SourceConfig,
+}
+
+/// A connection to a polled table.
+struct Poll<'a> {
+    database: Box<dyn Database>,
+    relation: Relation,
+    source: &'a SourceConfig,
+    /// The column that rises.
+    cursor: usize,
+    /// The column of change times.
+    time: Option<usize>,
+}
+
+impl Polled {
+    pub fn of(config: &Config, source: &SourceConfig) -> Result<Self> {
+        Ok(Self { address: Address::of(config, source)?, source: source.clone() })
+    }
+
+    fn connect(&self) -> Result<Poll<'_>> {
+        let (source, is_audit) = (&self.source, self.source.format == "audit");
+        let position = source.position.iter().flatten().next().map(String::as_str).or(is_audit.then_some("id"));
+        let time = source.time.as_deref().or(is_audit.then_some("changed_at"));
+        let cursor = position.or(time).ok_or_else(|| {
+            Error::config(format!("[sources.{}]: nothing says which rows are new", source.name))
+                .hint("set `position` to a rising id, or `time` to a column such as updated_at")
+        })?;
+        let mut database = self.address.connect()?;
+        let name = Name::new(self.address.server()?, source.table.as_deref().unwrap_or_default());
+        let relation = Relation::describe(database.as_mut(), name)?;
+        let (cursor, time) = (relation.find(cursor)?, time.and_then(|time| relation.find(time).ok()));
+        Ok(Poll { database, relation, source, cursor, time })
+    }
+
+    pub(super) fn open(self, raws: &[Option<&Table>]) -> Result<Box<dyn Reader>> {
+        pass::start(PROPERTY, raws, move |groups, out| {
+            let mut poll = self.connect()?;
+            for group in groups {
+                let ended = poll.read(&group, out);
+                out.settle(&group.tables, ended);
+            }
+            Ok(())
+        })
+    }
+
+    pub(super) fn lag(&self, raws: &[&Table]) -> Result<Vec<u64>> {
+        let mut poll = self.connect()?;
+        let mut count = |raw: &&Table| {
+            let unread = match raw.property::<Bookmark>(PROPERTY)? {
+                Bookmark { ids: Some(ids), .. } => ids.unread(&poll.cursor()),
+                Bookmark { times: Some(times), .. } => times.unread(&poll),
+                _ => "1 = 1".to_owned(),
+            };
+            Ok(poll.database.integer(&poll.relation.aggregate("COUNT(*)", &unread))?.unwrap_or(0) as u64)
+        };
+        raws.iter().map(&mut count).collect()
+    }
+
+    /// A statement that deletes the rows which all of these tables hold, or `None` if there are none.
+    pub fn clean_up(&self, raws: &[Table]) -> Result<Option<String>> {
+        let mut poll = self.connect()?;
+        if poll.is_by_time() {
+            return Err(Error::config(format!("`{}` is polled by time, so it is not a log", poll.relation.name))
+                .hint("only a table that is polled by its id can be cleaned up"));
+        }
+        let mut read = Vec::new();
+        for raw in raws {
+            let bookmark: Bookmark = raw.property(PROPERTY)?;
+            poll.check_subject(&bookmark)?;
+            let Some(ids) = bookmark.ids else { return Ok(None) };
+            read.push(ids);
+        }
+        read.iter().try_for_each(|ids| ids.check_not_reset(&mut poll).map(drop))?;
+        let condition = by_id::read_by_all(&read, &poll.cursor());
+        Ok(condition.map(|condition| format!("DELETE FROM {} WHERE {condition};", poll.relation.name.quoted())))
+    }
+}
+
+impl Poll<'_> {
+    fn cursor(&self) -> String {
+        self.relation.column(self.cursor)
+    }
+
+    fn is_by_time(&self) -> bool {
+        self.time == Some(self.cursor) || self.relation.columns[self.cursor].kind.is_time()
+    }
+
+    fn subject(&self) -> (String, String) {
+        (folded(&self.relation.name.table), folded(&self.relation.columns[self.cursor].name))
+    }
+
+    fn check_subject(&self, bookmark: &Bookmark) -> Result<()> {
+        match bookmark.of.as_ref().filter(|of| **of != self.subject()) {
+            Some((table, column)) => Err(pass::was_reset(format!(
+                "this table has been reading `{table}` by `{column}`, and the config now differs"
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    /// `None` if nothing was new.
+    fn read(&mut self, group: &Group<Bookmark>, out: &mut Out) -> Result<Option<Bookmark>> {
+        let Group { bookmark, tables } = group;
+        self.check_subject(bookmark)?;
+        let (ids, times) = match self.is_by_time() {
+            true => (None, by_time::read(self, bookmark.times.as_ref(), tables, out)?),
+            false => (by_id::read(self, bookmark.ids.as_ref(), tables, out)?, None),
+        };
+        Ok((ids.is_some() || times.is_some()).then(|| Bookmark { of: Some(self.subject()), ids, times }))
+    }
+}

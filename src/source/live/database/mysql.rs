@@ -1,0 +1,164 @@
+//! MySQL.
+
+use arrow::datatypes::DataType;
+use futures::{StreamExt, TryStreamExt};
+use mysql_async::prelude::Queryable;
+use mysql_async::{Conn, DriverError, Opts, OptsBuilder, Row, SslOpts, Value};
+use tokio_postgres::config::SslMode;
+
+use super::client::{Client, Settings};
+use super::page::{Kind, Pager};
+use super::{Address, Column, Database, EachPage, Name, identifier, literal};
+use crate::change::types;
+use crate::config::live::Server;
+use crate::{Error, Result};
+
+const ROWS_PER_WAIT: usize = 256;
+/// Each query must see all that has committed before it, and no more.
+const SESSION: &str = "SET NAMES utf8mb4; SET time_zone = '+00:00', autocommit = 1, net_write_timeout = 600; \
+                       SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED, READ ONLY; \
+                       /*!80003 SET information_schema_stats_expiry = 0 */";
+
+pub struct Mysql {
+    /// Always there, until it is taken to say goodbye.
+    session: Option<Conn>,
+    client: Client,
+}
+
+impl Mysql {
+    pub fn connect(address: &Address) -> Result<Self> {
+        let mut settings = Settings::of(address)?;
+        let password = settings.named.remove("password");
+        // Left alone, the client would leave a local port for the server's socket file.
+        settings.named.entry("prefer_socket".to_owned()).or_insert_with(|| "false".to_owned());
+        let (client, tls) = (Client::new(&settings)?, &settings.tls);
+        let options = Opts::from_url(&settings.url()).map_err(|error| client.bad_setting(&error))?;
+        let password = password.or(options.pass().map(str::to_owned));
+        let asked_for_tls = options.ssl_opts().cloned();
+        let plain = OptsBuilder::from_opts(options).pass(password);
+        let encrypted = plain.clone().ssl_opts(asked_for_tls.unwrap_or_else(|| {
+            SslOpts::default()
+                .with_root_certs(tls.roots.iter().map(|path| path.clone().into()).collect())
+                .with_disable_built_in_roots(tls.roots.is_some())
+                .with_danger_accept_invalid_certs(!tls.verifies)
+                .with_danger_skip_domain_validation(!tls.verifies)
+        }));
+        let mut session = client.connect(async {
+            match Conn::new(if tls.mode == SslMode::Disable { plain.clone() } else { encrypted }).await {
+                Err(mysql_async::Error::Driver(DriverError::NoClientSslFlagFromServer))
+                    if tls.mode == SslMode::Prefer =>
+                {
+                    Conn::new(plain).await
+                }
+                other => other,
+            }
+        })?;
+        client.wait(session.query_drop(SESSION))?;
+        Ok(Self { session: Some(session), client })
+    }
+}
+
+impl Drop for Mysql {
+    /// Otherwise the server counts and logs an aborted connection.
+    fn drop(&mut self) {
+        let _ = self.session.take().map(|session| self.client.connect(session.disconnect()));
+    }
+}
+
+/// The condition that picks a table out of one of the server's own.
+fn is_table(table: &Name) -> String {
+    let schema = table.schema.as_ref().map_or("DATABASE()".to_owned(), |schema| literal(Server::Mysql, schema));
+    format!("table_schema = {schema} AND table_name = {}", literal(Server::Mysql, &table.table))
+}
+
+impl Database for Mysql {
+    fn query(&mut self, sql: &str, each: EachPage<'_>) -> Result<()> {
+        let session = self.session.as_mut().ok_or_else(|| Error::storage("the connection is closed"))?;
+        let rows = self.client.wait(session.query_stream::<Row, _>(sql))?;
+        let (mut rows, mut pager) = (std::pin::pin!(rows.fuse()), Pager::new(Server::Mysql, each));
+        loop {
+            let some: Vec<Row> = self.client.wait(rows.as_mut().take(ROWS_PER_WAIT).try_collect())?;
+            if some.is_empty() {
+                return pager.flush();
+            }
+            for row in some {
+                for column in 0..row.len() {
+                    let text = match row.as_ref(column) {
+                        Some(Value::Bytes(bytes)) => Some(simdutf8::basic::from_utf8(bytes).map_err(Error::input)?),
+                        _ => None,
+                    };
+                    pager.push(column, text);
+                }
+                pager.end_row()?;
+            }
+        }
+    }
+
+    fn columns(&mut self, table: &Name) -> Result<Vec<Column>> {
+        let rows = self.rows(&format!(
+            "SELECT column_name, data_type, column_type, column_key, numeric_precision, numeric_scale
+             FROM information_schema.columns WHERE {} ORDER BY ordinal_position",
+            is_table(table)
+        ))?;
+        let column = |row: Vec<Option<String>>| {
+            let [name, declared, full, key, precision, scale] =
+                std::array::from_fn(|field| row[field].clone().unwrap_or_default());
+            let kind = match declared.as_str() {
+                "decimal" => Kind::decimal(precision.parse().unwrap_or(0), scale.parse().unwrap_or(0)),
+                _ => Kind::Of(type_of(&declared, full.contains("unsigned"))),
+            };
+            let quoted = identifier(Server::Mysql, &name);
+            let selected = match (declared.as_str(), &kind) {
+                ("bit", _) => format!("{quoted} + 0"),
+                // Sent as it is, a float has only six digits.
+                ("float", _) => format!("{quoted} + 0e0"),
+                (_, Kind::Of(DataType::Binary)) => format!("HEX({quoted})"),
+                _ => quoted,
+            };
+            let declared = if kind == Kind::Of(DataType::Binary) { "binary".to_owned() } else { declared };
+            Column { name, declared, in_primary_key: key == "PRI", kind, selected }
+        };
+        Ok(rows.into_iter().map(column).collect())
+    }
+
+    /// A writer holds a metadata lock on the table from before it takes an id until it ends. InnoDB's own
+    /// list of transactions will not do: it is a cache, which is not refreshed while anyone keeps reading it.
+    fn writers(&mut self) -> Result<Option<Vec<String>>> {
+        let locks = self.rows(
+            "SELECT IF(lock_type = 'SHARED_READ', '', CONCAT_WS('/', owner_thread_id, owner_event_id, object_instance_begin))
+             FROM performance_schema.metadata_locks
+             WHERE object_type = 'TABLE' AND NOT @@read_only
+               AND (lock_type NOT IN ('SHARED', 'SHARED_HIGH_PRIO', 'SHARED_READ') OR object_name = 'metadata_locks')",
+        );
+        // This query's own lock shows that locks are being recorded. It may also be refused, for want of a grant.
+        let (own, writers): (Vec<_>, Vec<_>) =
+            locks.into_iter().flatten().flatten().flatten().partition(String::is_empty);
+        Ok((!own.is_empty()).then_some(writers))
+    }
+
+    fn last_id(&mut self, table: &Name, _column: &str) -> Result<Option<i64>> {
+        let sql = format!("SELECT auto_increment FROM information_schema.tables WHERE {}", is_table(table));
+        Ok(self.integer(&sql)?.map(|next| next - 1))
+    }
+}
+
+fn type_of(declared: &str, is_unsigned: bool) -> DataType {
+    match (declared, is_unsigned) {
+        ("tinyint" | "year", _) | ("smallint", false) => DataType::Int16,
+        ("smallint" | "mediumint", _) | ("int", false) => DataType::Int32,
+        ("int", true) | ("bigint", false) => DataType::Int64,
+        ("bigint" | "bit", _) => DataType::UInt64,
+        ("float", _) => DataType::Float32,
+        ("double", _) => DataType::Float64,
+        ("date", _) => DataType::Date32,
+        ("datetime", _) => types::timestamp(),
+        ("timestamp", _) => types::timestamptz(),
+        _ if ["binary", "blob", "geom", "point", "linestring", "polygon"]
+            .iter()
+            .any(|word| declared.contains(word)) =>
+        {
+            DataType::Binary
+        }
+        _ => DataType::Utf8,
+    }
+}

@@ -1,0 +1,132 @@
+//! PostgreSQL.
+
+use arrow::datatypes::DataType;
+use futures::{StreamExt, TryStreamExt};
+use tokio_postgres::SimpleQueryMessage;
+use tokio_postgres::types::{self as pg, Type};
+
+use super::client::{Client, Settings};
+use super::page::{Kind, Pager};
+use super::{Address, Column, Database, EachPage, Name, identifier, literal};
+use crate::change::types;
+use crate::config::live::Server;
+use crate::{Error, Result};
+
+const ROWS_PER_WAIT: usize = 256;
+/// Fixes how values are spelt, whatever the server's defaults are.
+const SESSION: &str = "SET TimeZone = 'UTC'; SET DateStyle = 'ISO'; SET IntervalStyle = 'postgres'; \
+                       SET bytea_output = 'hex'; SET extra_float_digits = 3; SET default_transaction_read_only = on";
+/// `nextval` and every write take this lock until their transaction ends, even before it has an id of its own.
+/// A null stands for writers that cannot be followed: a standby sees none, and a restart renames prepared ones.
+const WRITERS: &str = "
+    SELECT CASE WHEN l.pid IS NOT NULL THEN l.virtualtransaction END
+    FROM pg_locks l JOIN pg_class c ON c.oid = l.relation JOIN pg_database d ON d.oid = l.database
+    WHERE l.mode = 'RowExclusiveLock' AND c.relkind IN ('r', 'p', 'S') AND d.datname = current_database()
+    UNION SELECT NULL WHERE pg_is_in_recovery()";
+
+pub struct Postgres {
+    session: tokio_postgres::Client,
+    client: Client,
+}
+
+impl Postgres {
+    pub fn connect(address: &Address) -> Result<Self> {
+        let mut settings = Settings::of(address)?;
+        for (name, value) in [("application_name", "silt"), ("keepalives_idle", "30")] {
+            settings.named.entry(name.to_owned()).or_insert_with(|| value.to_owned());
+        }
+        let client = Client::new(&settings)?;
+        let mut config: tokio_postgres::Config = settings.url().parse().map_err(|error| client.bad_setting(&error))?;
+        let (session, connection) =
+            client.connect(config.ssl_mode(settings.tls.mode).connect(settings.tls.for_postgres()?))?;
+        client.spawn(connection);
+        client.wait(session.batch_execute(SESSION))?;
+        Ok(Self { session, client })
+    }
+}
+
+impl Database for Postgres {
+    fn query(&mut self, sql: &str, each: EachPage<'_>) -> Result<()> {
+        let messages = self.client.wait(self.session.simple_query_raw(sql))?;
+        let (mut messages, mut pager) = (std::pin::pin!(messages.fuse()), Pager::new(Server::Postgres, each));
+        loop {
+            let some: Vec<_> = self.client.wait(messages.as_mut().take(ROWS_PER_WAIT).try_collect())?;
+            if some.is_empty() {
+                return pager.flush();
+            }
+            for message in some {
+                let SimpleQueryMessage::Row(row) = message else { continue };
+                for column in 0..row.len() {
+                    pager.push(column, row.try_get(column).map_err(Error::input)?);
+                }
+                pager.end_row()?;
+            }
+        }
+    }
+
+    fn columns(&mut self, table: &Name) -> Result<Vec<Column>> {
+        let class = format!("to_regclass({})", literal(Server::Postgres, &table.quoted()));
+        if self.value(&format!("SELECT {class}"))?.is_none() {
+            return Ok(Vec::new());
+        }
+        let key = self.rows(&format!(
+            "SELECT attname FROM pg_index JOIN pg_attribute ON attrelid = indrelid AND attnum = ANY (indkey)
+             WHERE indrelid = {class} AND indisprimary"
+        ))?;
+        let statement = self.client.wait(self.session.prepare(&format!("SELECT * FROM {}", table.quoted())))?;
+        let column = |column: &tokio_postgres::Column| {
+            let (name, quoted) = (column.name().to_owned(), identifier(Server::Postgres, column.name()));
+            let is_nested = matches!(column.type_().kind(), pg::Kind::Array(_) | pg::Kind::Composite(_));
+            Column {
+                declared: column.type_().name().to_owned(),
+                in_primary_key: key.iter().flatten().flatten().any(|part| *part == name),
+                kind: kind_of(column),
+                selected: if is_nested { format!("to_jsonb({quoted})") } else { quoted },
+                name,
+            }
+        };
+        Ok(statement.columns().iter().map(column).collect())
+    }
+
+    fn writers(&mut self) -> Result<Option<Vec<String>>> {
+        Ok(self.rows(WRITERS)?.into_iter().flatten().collect())
+    }
+
+    fn last_id(&mut self, table: &Name, column: &str) -> Result<Option<i64>> {
+        let [quoted, column] = [&table.quoted(), column].map(|text| literal(Server::Postgres, text));
+        let sequence = self.rows(&format!(
+            "SELECT seqcache, CASE WHEN has_sequence_privilege(seqrelid, 'SELECT, USAGE')
+                 THEN COALESCE(pg_sequence_last_value(seqrelid), 0) END
+             FROM pg_sequence WHERE seqrelid = pg_get_serial_sequence({quoted}, {column})::regclass"
+        ))?;
+        match sequence.first().map(Vec::as_slice) {
+            Some([Some(cache), _]) if cache != "1" => {
+                Err(Error::config(format!("each session takes {cache} ids of `{table}` at once, so they do not rise"))
+                    .hint("run ALTER SEQUENCE ... CACHE 1 on the table's sequence"))
+            }
+            Some([_, Some(last)]) => Ok(last.parse().ok()),
+            _ => Ok(None),
+        }
+    }
+}
+
+fn kind_of(column: &tokio_postgres::Column) -> Kind {
+    Kind::Of(match *column.type_() {
+        Type::BOOL => DataType::Boolean,
+        Type::INT2 => DataType::Int16,
+        Type::INT4 => DataType::Int32,
+        Type::INT8 | Type::OID => DataType::Int64,
+        Type::FLOAT4 => DataType::Float32,
+        Type::FLOAT8 => DataType::Float64,
+        Type::BYTEA => DataType::Binary,
+        Type::DATE => DataType::Date32,
+        Type::TIMESTAMP => types::timestamp(),
+        Type::TIMESTAMPTZ => types::timestamptz(),
+        Type::NUMERIC => {
+            // Four more than the precision and scale in sixteen bits each, or -1 if there are none.
+            let size = i64::from(column.type_modifier()) - 4;
+            return Kind::decimal(size >> 16, size & 0xffff);
+        }
+        _ => DataType::Utf8,
+    })
+}

@@ -1,0 +1,91 @@
+//! SQLite. Its columns have no fixed types, so values travel as JSON and are typed like any other JSON.
+
+use std::path::Path;
+use std::time::Duration;
+
+use arrow::datatypes::DataType;
+use rusqlite::types::ValueRef;
+use rusqlite::{Connection, OpenFlags};
+
+use super::page::{Kind, Pager};
+use super::{Column, Database, EachPage, Name, identifier, literal};
+use crate::config::live::Server;
+use crate::{Error, Result};
+
+const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub struct Sqlite {
+    connection: Connection,
+    place: String,
+}
+
+impl Sqlite {
+    pub fn open(path: &Path) -> Result<Self> {
+        let place = path.display().to_string();
+        let connection =
+            Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX)
+                .and_then(|connection| connection.busy_timeout(BUSY_TIMEOUT).map(|()| connection))
+                .map_err(|error| {
+                    Error::storage(error).hint("write sqlite://relative/path or sqlite:///absolute/path")
+                })?;
+        Ok(Self { connection, place })
+    }
+}
+
+impl Database for Sqlite {
+    fn query(&mut self, sql: &str, each: EachPage<'_>) -> Result<()> {
+        let failed = |error| Error::storage(error).at(&self.place).hint("check the file, and run again");
+        let mut statement = self.connection.prepare(sql).map_err(failed)?;
+        let (width, mut pager, mut json) = (statement.column_count(), Pager::new(Server::Sqlite, each), Vec::new());
+        let mut rows = statement.query([]).map_err(failed)?;
+        while let Some(row) = rows.next().map_err(failed)? {
+            for column in 0..width {
+                json.clear();
+                write_json(row.get_ref(column).map_err(failed)?, &mut json).map_err(|error| error.at(&self.place))?;
+                pager.push(column, simdutf8::basic::from_utf8(&json).ok().filter(|json| !json.is_empty()));
+            }
+            pager.end_row()?;
+        }
+        pager.flush()
+    }
+
+    fn columns(&mut self, table: &Name) -> Result<Vec<Column>> {
+        let table = literal(Server::Sqlite, &table.table);
+        let rows =
+            self.rows(&format!("SELECT name, upper(type), pk FROM pragma_table_xinfo({table}) WHERE hidden <> 1"))?;
+        let column = |row: Vec<Option<String>>| {
+            let [name, declared, key] = std::array::from_fn(|field| row[field].clone().unwrap_or_default());
+            let is_time = declared.contains("DATE") || declared.contains("TIME");
+            let kind = Kind::Of(if is_time { crate::change::types::timestamp() } else { DataType::Utf8 });
+            Column { selected: identifier(Server::Sqlite, &name), name, declared, in_primary_key: key != "0", kind }
+        };
+        Ok(rows.into_iter().map(column).collect())
+    }
+
+    /// There is one writer at a time, so ids commit in order.
+    fn writers(&mut self) -> Result<Option<Vec<String>>> {
+        Ok(Some(Vec::new()))
+    }
+
+    fn last_id(&mut self, table: &Name, _column: &str) -> Result<Option<i64>> {
+        if self.value("SELECT 1 FROM sqlite_master WHERE name = 'sqlite_sequence'")?.is_none() {
+            return Ok(None);
+        }
+        let table = literal(Server::Sqlite, &table.table);
+        self.integer(&format!("SELECT seq FROM sqlite_sequence WHERE name = {table} COLLATE NOCASE"))
+    }
+}
+
+/// Writes nothing for a null.
+fn write_json(value: ValueRef<'_>, json: &mut Vec<u8>) -> Result<()> {
+    let not_text = |_| Error::input("a text value is not UTF-8").hint("mend the row, or store the value as a BLOB");
+    match value {
+        ValueRef::Null => {}
+        ValueRef::Integer(integer) => serde_json::to_writer(json, &integer)?,
+        ValueRef::Real(real) if real.is_finite() => serde_json::to_writer(json, &real)?,
+        ValueRef::Real(real) => serde_json::to_writer(json, if real > 0.0 { "Infinity" } else { "-Infinity" })?,
+        ValueRef::Text(text) => serde_json::to_writer(json, simdutf8::basic::from_utf8(text).map_err(not_text)?)?,
+        ValueRef::Blob(bytes) => serde_json::to_writer(json, &format!("\\x{}", hex::encode(bytes)))?,
+    }
+    Ok(())
+}

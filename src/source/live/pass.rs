@@ -1,0 +1,131 @@
+//! One pass over a server, on a thread of its own, so that fetching overlaps with decoding.
+
+use std::collections::HashMap;
+use std::sync::{Arc, mpsc};
+use std::thread::JoinHandle;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::config::live::OnGap;
+use crate::lake::{Draft, Table};
+use crate::source::{Body, Chunk, Input, Reader};
+use crate::{Error, Result};
+
+const CHUNKS_AHEAD: usize = 2;
+const START_AGAIN: &str = "snapshot again: set `initial`, and give the table a new name or move its raw, current and \
+                           history folders away";
+
+/// Tables that have read equally far, and so can share what is fetched.
+pub struct Group<B> {
+    pub bookmark: B,
+    pub tables: Arc<[usize]>,
+}
+
+/// Where a pass puts what it reads.
+pub struct Out {
+    chunks: mpsc::SyncSender<Chunk>,
+    outcome: Outcome,
+}
+
+#[derive(Default)]
+struct Outcome {
+    bookmarks: HashMap<usize, Result<Value>>,
+    notes: Vec<String>,
+}
+
+struct Pass {
+    property: &'static str,
+    chunks: mpsc::Receiver<Chunk>,
+    thread: Option<JoinHandle<Result<Outcome>>>,
+    outcome: Outcome,
+}
+
+/// Runs `read` from the bookmarks that the tables keep in `property`.
+pub fn start<B: DeserializeOwned + Default + PartialEq + Send + 'static>(
+    property: &'static str,
+    raws: &[Option<&Table>],
+    read: impl FnOnce(Vec<Group<B>>, &mut Out) -> Result<()> + Send + 'static,
+) -> Result<Box<dyn Reader>> {
+    let (sender, chunks) = mpsc::sync_channel(CHUNKS_AHEAD);
+    let mut out = Out { chunks: sender, outcome: Outcome::default() };
+    let mut groups: Vec<Group<B>> = Vec::new();
+    for (place, raw) in raws.iter().enumerate().filter_map(|(place, raw)| Some((place, (*raw)?))) {
+        match raw.property::<B>(property) {
+            Ok(bookmark) => match groups.iter_mut().find(|group| group.bookmark == bookmark) {
+                Some(group) => group.tables = group.tables.iter().copied().chain([place]).collect(),
+                None => groups.push(Group { bookmark, tables: [place].into() }),
+            },
+            Err(error) => drop(out.outcome.bookmarks.insert(place, Err(error))),
+        }
+    }
+    let thread = std::thread::Builder::new().spawn(move || read(groups, &mut out).map(|()| out.outcome))?;
+    Ok(Box::new(Pass { property, chunks, thread: Some(thread), outcome: Outcome::default() }))
+}
+
+impl Out {
+    /// Waits while the decoders are behind. It fails once nobody is listening, which ends the pass.
+    pub fn send(&self, input: String, first_line: u64, body: Body, tables: &Arc<[usize]>) -> Result<()> {
+        let chunk = Chunk { input: Arc::new(Input { name: input }), first_line, body, tables: tables.clone(), size: 0 };
+        self.chunks.send(chunk).map_err(|_| Error::storage("the run has ended"))
+    }
+
+    /// Records how a group's reading ended: with a new bookmark, with none, or with what stops its tables.
+    pub fn settle(&mut self, tables: &[usize], ended: Result<Option<impl Serialize>>) {
+        if let Some(ended) = ended.and_then(|bookmark| Ok(bookmark.map(serde_json::to_value).transpose()?)).transpose()
+        {
+            self.outcome.bookmarks.extend(tables.iter().map(|&table| (table, ended.clone())));
+        }
+    }
+
+    pub fn note(&mut self, note: String) {
+        if !self.outcome.notes.contains(&note) {
+            self.outcome.notes.push(note);
+        }
+    }
+
+    /// Events were taken away before they were read.
+    pub fn gap(&mut self, what: String, on_gap: OnGap) -> Result<()> {
+        if on_gap == OnGap::Stop {
+            return Err(Error::stopped(what)
+                .hint(format!("{START_AGAIN}; or, to go on without them, run once with `on_gap = \"report\"`")));
+        }
+        self.note(what);
+        Ok(())
+    }
+}
+
+/// The server counts from the start again, so no bookmark into it means anything.
+pub fn was_reset(what: String) -> Error {
+    Error::stopped(what).hint(START_AGAIN)
+}
+
+pub fn crashed() -> Error {
+    Error::storage("the client of the server ended without an answer")
+}
+
+impl Reader for Pass {
+    fn next_chunk(&mut self) -> Result<Option<Chunk>> {
+        if let Ok(chunk) = self.chunks.recv() {
+            return Ok(Some(chunk));
+        }
+        if let Some(thread) = self.thread.take() {
+            self.outcome = thread.join().map_err(|_| crashed())??;
+        }
+        Ok(None)
+    }
+
+    fn size(&self) -> u64 {
+        0
+    }
+
+    fn bookmark(&mut self, table: usize, raw: &mut Draft) -> Result<bool> {
+        let Some(bookmark) = self.outcome.bookmarks.remove(&table) else { return Ok(false) };
+        raw.set_property(self.property, &bookmark?).map(|()| true)
+    }
+
+    fn notes(&self) -> Vec<String> {
+        self.outcome.notes.clone()
+    }
+}
