@@ -38,7 +38,8 @@ pub fn open_export(
         Some(table) => (Address::of(config, &reading.source)?, table.to_owned()),
         None if Url(initial.to_owned()).server().is_err() => return Ok(None),
         None => {
-            let (url, table) = initial.rsplit_once('#').filter(|(_, table)| !table.contains('@')).ok_or_else(unclear)?;
+            let (url, table) =
+                initial.rsplit_once('#').filter(|(_, table)| !table.contains('@')).ok_or_else(unclear)?;
             (Address::new(Url(url.to_owned()), &config.folder), table.to_owned())
         }
     };

@@ -66,8 +66,8 @@ pub fn start<B: DeserializeOwned + Default + PartialEq + Send + 'static>(
 
 impl Out {
     /// Waits while the decoders are behind. It fails once nobody is listening, which ends the pass.
-    pub fn send(&self, input: String, first_line: u64, body: Body, tables: &Arc<[usize]>) -> Result<()> {
-        let chunk = Chunk { input: Arc::new(Input { name: input }), first_line, body, tables: tables.clone(), size: 0 };
+    pub fn send(&self, input: Input, first_line: u64, body: Body, tables: &Arc<[usize]>) -> Result<()> {
+        let chunk = Chunk { input: Arc::new(input), first_line, body, tables: tables.clone(), size: 0 };
         self.chunks.send(chunk).map_err(|_| Error::storage("the run has ended"))
     }
 

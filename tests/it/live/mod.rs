@@ -1,1 +1,58 @@
-//! Tests of live.
+//! Live sources. SQLite needs no server, and Kafka meets librdkafka's mock cluster. `.ci/databases` runs the rest.
+
+mod database;
+#[cfg(feature = "kafka")]
+mod kafka;
+mod polling;
+mod servers;
+
+use std::time::Duration;
+
+use crate::support::Sandbox;
+
+/// One source, `shop`, and one table, `orders`. Both arguments are lines of TOML.
+fn project(source: &str, table: &str) -> Sandbox {
+    let sandbox = Sandbox::new("", "");
+    configure(&sandbox, source, table);
+    sandbox
+}
+
+fn configure(sandbox: &Sandbox, source: &str, table: &str) {
+    let config =
+        format!("warehouse = 'warehouse'\n[sources.shop]\n{source}\n[tables.orders]\nsource = 'shop'\n{table}\n");
+    sandbox.write("silt.toml", config);
+}
+
+/// Starts a sync, and kills it at a random moment unless it has ended.
+fn sync_and_kill(sandbox: &Sandbox, random: &mut fastrand::Rng) {
+    let mut child = sandbox.command(&["sync"]).spawn().unwrap();
+    std::thread::sleep(Duration::from_millis(random.u64(10..600)));
+    child.kill().unwrap();
+    child.wait().unwrap();
+}
+
+/// How many commits the raw table has.
+fn commits(sandbox: &Sandbox) -> usize {
+    let log = std::fs::read_dir(sandbox.path("warehouse/raw/orders/_delta_log")).unwrap();
+    log.filter(|entry| entry.as_ref().unwrap().path().extension().is_some_and(|extension| extension == "json")).count()
+}
+
+#[test]
+fn settings_that_do_not_fit_the_source_are_refused() {
+    let cases = [
+        ("url = 'oracle://scott:hush@127.0.0.1/x'", "no known kind of server"),
+        ("url = 'sqlite://a.db'", "`table` is not set"),
+        ("url = 'sqlite://a.db'\ntable = 't'\ntopics = 'a'", "`topics` needs a kafka:// `url`"),
+        ("url = 'sqlite://a.db'\ntable = 't'\npath = 'inbox'", "both `path` and `url`"),
+        ("url = 'sqlite://a.db'\ntable = 't'", "nothing says which rows are new"),
+        ("url = 'kafka://me:hush@127.0.0.1:1'\ntopics = 'a'", "holds only brokers"),
+        ("url = 'postgres://me:12/hush@127.0.0.1:1/x'\ntable = 't'\ntime = 'at'", "percent-encoded"),
+        ("url = 'mysql://me:hush@127.0.0.1:1/x?sslmode=requir'\ntable = 't'\ntime = 'at'", "did you mean `require`?"),
+        #[cfg(not(feature = "kafka"))]
+        ("url = 'kafka://127.0.0.1:1'\ntopics = 'a'", "--features kafka"),
+    ];
+    for (source, phrase) in cases {
+        let error = project(&format!("format = 'rows'\n{source}"), "key = 'id'").fails(&["sync"], 2, &[phrase]);
+        assert!(!error.contains("hush"), "{error}");
+    }
+}

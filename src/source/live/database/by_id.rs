@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 
 use super::Poll;
+use crate::source::Input;
 use crate::source::live::pass::{self, Out};
 use crate::{Error, Result};
 
@@ -180,7 +181,7 @@ impl Scan<'_, '_> {
                 let last_id = parse(last[*place].as_deref().unwrap_or_default())?;
                 self.last = Some((last_id, time.and_then(|time| last[time].clone())));
                 self.rows += taken as u64;
-                let input = format!("{} from id {first_id}", relation.name);
+                let input = Input::named(format!("{} from id {first_id}", relation.name));
                 self.out.send(input, 1, page.head(taken).body(relation)?, self.tables)
             })?;
             more = fetched > QUERY_ROWS;

@@ -21,7 +21,7 @@ use crate::config::live::{Connection, Server, Url};
 use crate::config::{Config, SourceConfig};
 use crate::error::suggest;
 use crate::lake::Table;
-use crate::source::Reader;
+use crate::source::{Input, Reader};
 use crate::{Error, Result};
 
 const PROPERTY: &str = "silt.polled";
@@ -190,7 +190,7 @@ impl Relation {
     /// Sends rows that are counted from the start of their query. `sent` is how many went before.
     fn send(&self, page: &Page, sent: &mut u64, tables: &Arc<[usize]>, out: &Out) -> Result<()> {
         if page.len() > 0 {
-            out.send(self.name.to_string(), *sent + 1, page.body(self)?, tables)?;
+            out.send(Input::named(self.name.to_string()), *sent + 1, page.body(self)?, tables)?;
             *sent += page.len() as u64;
         }
         Ok(())

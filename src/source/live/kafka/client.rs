@@ -61,7 +61,9 @@ struct Reasons(Mutex<String>);
 
 impl ClientContext for Reasons {
     fn error(&self, error: KafkaError, reason: &str) {
-        let is_noise = [RDKafkaErrorCode::AllBrokersDown, RDKafkaErrorCode::PartitionEOF].map(Some).contains(&error.rdkafka_error_code());
+        let is_noise = [RDKafkaErrorCode::AllBrokersDown, RDKafkaErrorCode::PartitionEOF]
+            .map(Some)
+            .contains(&error.rdkafka_error_code());
         if let (Ok(mut last), false) = (self.0.lock(), is_noise) {
             reason.clone_into(&mut last);
         }
@@ -76,20 +78,26 @@ impl<'a> Client<'a> {
         let names = source.topics.as_deref().unwrap_or_default();
         let bad = |message: String| Error::config(message).at(format!("[sources.{}]", source.name));
         let globs = names.iter().map(|name| Glob::new(name)).collect::<Result<Vec<_>, _>>();
-        let patterns = globs.and_then(GlobSet::new).map_err(|error| bad(error.to_string()).hint("write a glob, such as \"shop.*\""))?;
+        let patterns = globs
+            .and_then(GlobSet::new)
+            .map_err(|error| bad(error.to_string()).hint("write a glob, such as \"shop.*\""))?;
         let own = &source.connection.0;
         if let Some((name, value)) = FIXED.iter().find(|(name, value)| own.get(*name).is_some_and(|set| set != value)) {
             return Err(bad(format!("`{name}` must be {value}")).hint("remove it from `connection`"));
         }
         let mut config = ClientConfig::new();
         config.set("bootstrap.servers", brokers).set("group.id", format!("silt-{}", source.name));
-        for (name, value) in DEFAULTS.into_iter().chain(FIXED).chain(own.iter().map(|(name, value)| (&**name, &**value))) {
+        for (name, value) in
+            DEFAULTS.into_iter().chain(FIXED).chain(own.iter().map(|(name, value)| (&**name, &**value)))
+        {
             config.set(name, value);
         }
         let consumer = config.create_with_context(Reasons::default()).map_err(|error| {
             let message = match error {
                 // Its own text would show the value, which may be a password.
-                KafkaError::ClientConfig(_, _, name, _) => format!("`{name}` is not a Kafka setting, or cannot take that value"),
+                KafkaError::ClientConfig(_, _, name, _) => {
+                    format!("`{name}` is not a Kafka setting, or cannot take that value")
+                }
                 other => other.to_string(),
             };
             bad(message).hint("`connection` takes librdkafka's settings, with their names in quotes")
@@ -105,15 +113,20 @@ impl<'a> Client<'a> {
     pub fn topics(&self) -> Result<Topics> {
         let metadata = self.consumer.fetch_metadata(None, REQUEST_TIMEOUT).map_err(|error| self.failed(error))?;
         let topics: Vec<_> = metadata.topics().iter().filter(|topic| self.wants(topic.name())).collect();
-        let is_absent = |name: &&String| !name.contains(PATTERN_SIGNS) && topics.iter().all(|topic| topic.name() != *name);
+        let is_absent =
+            |name: &&String| !name.contains(PATTERN_SIGNS) && topics.iter().all(|topic| topic.name() != *name);
         if let Some(name) = self.names.iter().find(is_absent) {
-            return Err(Error::storage(format!("kafka://{} has no topic `{name}` that this user may read", self.brokers))
-                .hint(crate::error::suggest(name, metadata.topics().iter().map(|topic| topic.name()))));
+            return Err(Error::storage(format!(
+                "kafka://{} has no topic `{name}` that this user may read",
+                self.brokers
+            ))
+            .hint(crate::error::suggest(name, metadata.topics().iter().map(|topic| topic.name()))));
         }
         if let Some((topic, code)) = topics.iter().find_map(|topic| Some((topic.name(), topic.error()?))) {
             return Err(self.failed(KafkaError::MetadataFetch(code.into())).at(topic));
         }
-        let partitions = || topics.iter().flat_map(|topic| (0..topic.partitions().len()).map(|partition| (topic.name(), partition)));
+        let partitions =
+            || topics.iter().flat_map(|topic| (0..topic.partitions().len()).map(|partition| (topic.name(), partition)));
         if partitions().next().is_none() {
             return Ok(Topics::new());
         }
@@ -125,9 +138,11 @@ impl<'a> Client<'a> {
         let (starts, ends) = starts.and_then(|starts| Ok((starts, ends?))).map_err(|error| self.failed(error))?;
         let mut spans = Topics::new();
         for (topic, partition) in partitions() {
-            let (start, end) = offset_in(&starts, topic, partition).zip(offset_in(&ends, topic, partition)).ok_or_else(|| {
-                self.failed(KafkaError::OffsetFetch(RDKafkaErrorCode::LeaderNotAvailable)).at(format!("{topic}/{partition}"))
-            })?;
+            let (start, end) =
+                offset_in(&starts, topic, partition).zip(offset_in(&ends, topic, partition)).ok_or_else(|| {
+                    self.failed(KafkaError::OffsetFetch(RDKafkaErrorCode::LeaderNotAvailable))
+                        .at(format!("{topic}/{partition}"))
+                })?;
             spans.entry(topic.to_owned()).or_default().push(Span { start, end });
         }
         Ok(spans)
@@ -164,9 +179,13 @@ impl<'a> Client<'a> {
                 Some(Ok(message)) => return Ok(Event::Message(message)),
                 Some(Err(KafkaError::PartitionEOF(partition))) => {
                     let positions = self.consumer.position().map_err(|error| self.failed(error))?;
-                    return Ok(Event::End(partition as usize, offset_in(&positions, topic, partition as usize).unwrap_or(0)));
+                    return Ok(Event::End(
+                        partition as usize,
+                        offset_in(&positions, topic, partition as usize).unwrap_or(0),
+                    ));
                 }
-                None | Some(Err(KafkaError::MessageConsumption(AllBrokersDown | BrokerTransportFailure | Resolve))) => {}
+                None | Some(Err(KafkaError::MessageConsumption(AllBrokersDown | BrokerTransportFailure | Resolve))) => {
+                }
                 Some(Err(error)) => return Err(self.failed(error).at(topic)),
             }
         }

@@ -45,7 +45,7 @@ const METADATA: [(&str, ReadField); 7] = [
 pub fn metadata_named_in(config: &Config, source: &SourceConfig) -> Metadata {
     let tables = config.tables.values().filter(|table| table.source == source.name);
     let of_tables = tables.flat_map(|table| table.key.iter().flatten().chain(table.types.keys()));
-    let of_source = source.op.iter().chain(&source.time).chain(source.position.iter().flatten());
+    let of_source = source.op.iter().chain(&source.time).chain(&source.select).chain(source.position.iter().flatten());
     let settings: Vec<&String> = of_source.chain(of_tables).collect();
     METADATA.into_iter().filter(|(name, _)| settings.iter().any(|setting| setting.contains(name))).collect()
 }
@@ -110,7 +110,8 @@ impl<'a> Lines<'a> {
             self.pending_bytes = self.pending_bytes.saturating_sub(full.text.len());
             full.send(tables, out)?;
         }
-        let fresh = || Pending { input: Input { name: name(), avro }, first: offset, next: offset, text: Vec::new() };
+        let fresh =
+            || Pending { input: Input { avro, ..Input::named(name()) }, first: offset, next: offset, text: Vec::new() };
         let pending = self.pending.entry(partition).or_insert_with(fresh);
         pending.text.extend(std::iter::repeat_n(b'\n', (offset - pending.next) as usize));
         pending.text.extend_from_slice(&line);
@@ -133,25 +134,33 @@ impl<'a> Lines<'a> {
         }
         let key = match message.key().map(|key| (key, self.registry.decode(key, header(message, "__key_schema_id")))) {
             // A key that is a binary integer also starts with a zero.
-            Some((key, Err(error))) if error.kind() == ErrorKind::Input => Some(Decoded { json: key.into(), schema: None }),
+            Some((key, Err(error))) if error.kind() == ErrorKind::Input => {
+                Some(Decoded { json: key.into(), schema: None })
+            }
             other => other.map(|(_, decoded)| decoded).transpose()?,
         };
         let key_json = key.as_ref().map(|key| &*key.json);
         let object = key_json.filter(|key| is_object(key) && serde_json::from_slice::<IgnoredAny>(key).is_ok());
         let Decoded { json, schema } = match message.payload() {
             Some(value) => self.registry.decode(value, header(message, "__value_schema_id"))?,
-            None => Decoded { json: object.unwrap_or(b"{}").into(), schema: key.as_ref().and_then(|key| key.schema.clone()) },
+            None => Decoded {
+                json: object.unwrap_or(b"{}").into(),
+                schema: key.as_ref().and_then(|key| key.schema.clone()),
+            },
         };
         let json = json.trim_ascii();
         if !is_object(json) && json != b"null" {
-            return Err(Error::input("the message is not a JSON object").hint("send one object, or one Avro record, in each"));
+            return Err(
+                Error::input("the message is not a JSON object").hint("send one object, or one Avro record, in each")
+            );
         }
         let mut line = Vec::with_capacity(json.len() + 64);
         append_on_one_line(&mut line, object.map_or(b"null", <[u8]>::trim_ascii));
         line.push(b'\t');
         let mut rest = json;
         if let Some(fields) = json.strip_prefix(b"{").filter(|_| !self.metadata.is_empty()) {
-            let added: Map<_, _> = self.metadata.iter().map(|(name, read)| (name.to_string(), read(message, key_json))).collect();
+            let added: Map<_, _> =
+                self.metadata.iter().map(|(name, read)| (name.to_string(), read(message, key_json))).collect();
             serde_json::to_writer(&mut line, &added)?;
             line.pop();
             line.extend((fields.trim_ascii() != b"}").then_some(b','));

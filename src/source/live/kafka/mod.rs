@@ -65,7 +65,9 @@ pub fn lag(source: &SourceConfig, raws: &[&Table]) -> Result<Vec<u64>> {
 }
 
 fn partitions(topics: &Topics) -> impl Iterator<Item = (&str, usize, &Span)> {
-    topics.iter().flat_map(|(topic, spans)| spans.iter().enumerate().map(|(partition, span)| (topic.as_str(), partition, span)))
+    topics
+        .iter()
+        .flat_map(|(topic, spans)| spans.iter().enumerate().map(|(partition, span)| (topic.as_str(), partition, span)))
 }
 
 fn next_in(bookmark: &Bookmark, topic: &str, partition: usize) -> i64 {
@@ -107,7 +109,8 @@ impl Scan<'_> {
             for (partition, (place, span)) in places.iter_mut().zip(spans).enumerate() {
                 if place.next < span.start {
                     let (first, last) = (place.next, span.start - 1);
-                    let what = format!("{topic}/{partition}: Kafka dropped offsets {first} to {last} before they were read");
+                    let what =
+                        format!("{topic}/{partition}: Kafka dropped offsets {first} to {last} before they were read");
                     out.gap(what, self.source.on_gap)?;
                     (place.next, moved) = (span.start, true);
                 }
@@ -116,7 +119,8 @@ impl Scan<'_> {
         self.lines.clear();
         for (topic, places) in &mut bookmark {
             if let Some(spans) = self.topics.get(topic) {
-                moved |= read_topic(&self.client, topic, spans, places, |message| self.lines.push(message, tables, out))?;
+                moved |=
+                    read_topic(&self.client, topic, spans, places, |message| self.lines.push(message, tables, out))?;
                 self.lines.flush(tables, out)?;
             }
         }
@@ -170,5 +174,7 @@ fn read_topic(
 }
 
 fn recreated(topic: &str) -> Error {
-    pass::was_reset(format!("the topic `{topic}` no longer holds what was read from it, so it was recreated or cut back"))
+    pass::was_reset(format!(
+        "the topic `{topic}` no longer holds what was read from it, so it was recreated or cut back"
+    ))
 }

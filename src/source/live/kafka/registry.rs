@@ -38,7 +38,8 @@ struct Answer {
 
 impl Registry {
     pub fn new(url: Option<&Url>) -> Result<Self> {
-        let client = || reqwest::Client::builder().timeout(TIMEOUT).build().map_err(|error| Error::storage(explain(&error)));
+        let client =
+            || reqwest::Client::builder().timeout(TIMEOUT).build().map_err(|error| Error::storage(explain(&error)));
         let server = url.map(|url| Ok::<_, Error>((url.parse()?, client()?))).transpose()?;
         Ok(Self { server, schemas: HashMap::new() })
     }
@@ -64,7 +65,8 @@ impl Registry {
         schema.write_json(&mut datum, &mut json)?;
         match datum.is_empty() {
             true => Ok(Decoded { json: json.into(), schema: Some(schema) }),
-            false => Err(Error::input("the message goes on after its Avro record").hint("check that `schema_registry` is the producer's")),
+            false => Err(Error::input("the message goes on after its Avro record")
+                .hint("check that `schema_registry` is the producer's")),
         }
     }
 
@@ -82,21 +84,31 @@ impl Registry {
         url.set_path(&format!("{}/schemas/{kind}/{id}", base.path().trim_end_matches('/')));
         // The client turns a user and password in the URL into basic authentication.
         let request = client.get(url).header("Accept", "application/vnd.schemaregistry.v1+json, application/json");
-        let failed = |message: String| Error::storage(message).at(&place).hint("check `schema_registry`, and the user and password in it");
+        let failed = |message: String| {
+            Error::storage(message).at(&place).hint("check `schema_registry`, and the user and password in it")
+        };
         let (status, body) = wait(async move {
             let response = request.send().await?;
             Ok((response.status(), response.bytes().await?))
         })?
         .map_err(|error: reqwest::Error| failed(explain(&error.without_url())))?;
         // A bare 404 is a wrong URL, for which no message should be quarantined.
-        if status == StatusCode::NOT_FOUND && serde_json::from_slice::<serde_json::Value>(&body).is_ok_and(|body| body["error_code"] == 40403) {
-            return Err(Error::input(format!("{place} has no schema {id}")).hint("check that `schema_registry` is the producer's"));
+        if status == StatusCode::NOT_FOUND
+            && serde_json::from_slice::<serde_json::Value>(&body).is_ok_and(|body| body["error_code"] == 40403)
+        {
+            return Err(Error::input(format!("{place} has no schema {id}"))
+                .hint("check that `schema_registry` is the producer's"));
         }
-        let answer: Answer = serde_json::from_slice(&body).map_err(|_| failed(format!("it answered {status}, with no schema")))?;
-        let unsupported = |what: &str| Err(Error::input(format!("schema {id} {what}")).hint("send JSON, or Avro with a schema that is whole"));
+        let answer: Answer =
+            serde_json::from_slice(&body).map_err(|_| failed(format!("it answered {status}, with no schema")))?;
+        let unsupported = |what: &str| {
+            Err(Error::input(format!("schema {id} {what}")).hint("send JSON, or Avro with a schema that is whole"))
+        };
         match answer.schema_type.as_deref() {
             Some("JSON") => Ok(None),
-            None | Some("AVRO") if answer.references.is_some_and(|others| !others.is_empty()) => unsupported("refers to other schemas"),
+            None | Some("AVRO") if answer.references.as_ref().is_some_and(|others| !others.is_empty()) => {
+                unsupported("refers to other schemas")
+            }
             None | Some("AVRO") => Ok(Some(Arc::new(Schema::parse(answer.schema.as_bytes())?))),
             Some(_) => unsupported("is neither Avro nor JSON"),
         }

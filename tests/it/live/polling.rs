@@ -1,0 +1,228 @@
+//! What holds for all three databases.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use super::database::{AUDIT, Database, Kind, ORDERS, Session};
+use super::{commits, sync_and_kill};
+
+macro_rules! for_each_database {
+    ($($test:ident),* $(,)?) => {$(
+        mod $test {
+            #[test]
+            fn sqlite() {
+                super::$test(super::Kind::Sqlite);
+            }
+
+            #[test]
+            #[ignore = "needs PostgreSQL"]
+            fn postgres() {
+                super::$test(super::Kind::Postgres);
+            }
+
+            #[test]
+            #[ignore = "needs MySQL"]
+            fn mysql() {
+                super::$test(super::Kind::Mysql);
+            }
+        }
+    )*};
+}
+
+for_each_database!(
+    a_snapshot_is_followed_by_the_stream,
+    awkward_names_stay_names,
+    one_log_feeds_tables_at_different_bookmarks,
+    rows_deleted_unread_stop_the_table,
+    a_log_that_starts_again_stops_the_table,
+    a_plain_table_is_polled_by_time,
+    a_long_log_with_sparse_ids_is_read_whole,
+    kills_and_crashes_lose_and_repeat_nothing,
+);
+
+fn a_snapshot_is_followed_by_the_stream(kind: Kind) {
+    let db = Database::new(kind, AUDIT, "key = 'id'\nhistory = true\ninitial = 'table:orders'");
+    db.run(&format!("{ORDERS}; INSERT INTO orders VALUES (1, 'a'), (2, 'b'), (3, 'Zoë')"));
+    db.install_triggers(&[]);
+    assert_eq!(db.synced(), ["1,a", "2,b", "3,Zoë"]);
+    db.run("UPDATE orders SET v = 'c' WHERE id = 1; DELETE FROM orders WHERE id = 2; UPDATE orders SET id = 9 WHERE id = 3");
+    assert_eq!(db.synced(), ["1,c", "9,Zoë"]);
+    assert_eq!(db.silt.sql("SELECT _op FROM raw.orders ORDER BY _position"), ["r", "r", "r", "u", "d", "d", "c"]);
+    let before = commits(&db.silt);
+    db.install_triggers(&[]);
+    assert_eq!((db.synced().len(), commits(&db.silt)), (2, before));
+}
+
+fn awkward_names_stay_names(kind: Kind) {
+    let db =
+        Database::new(kind, "format = 'audit'\ntable = \"it's; a \\\"log`\"", "key = 'order'\nfrom = \"o'; --\\\\\"");
+    let (table, columns) = match kind {
+        Kind::Mysql => (r"`o'; --\`", r#"`order` int PRIMARY KEY, `a"``#\'b` text"#),
+        _ => (r#""o'; --\""#, r#""order" int PRIMARY KEY, "a""`#\'b" text"#),
+    };
+    db.run(&format!("CREATE TABLE {table} ({columns})"));
+    db.install_triggers(&[]);
+    db.run(&format!("INSERT INTO {table} VALUES (1, 'x')"));
+    db.silt.run(&["sync"]);
+    assert_eq!(db.silt.sql(r#"SELECT "order", "a""`#\'b" FROM orders"#), ["1,x"]);
+}
+
+fn one_log_feeds_tables_at_different_bookmarks(kind: Kind) {
+    let db = Database::new(kind, AUDIT, "key = 'id'\n[tables.items]\nsource = 'shop'\nkey = 'id'");
+    db.run(&format!("{ORDERS}; CREATE TABLE items (id int PRIMARY KEY)"));
+    db.install_triggers(&[]);
+    let log = || db.session().texts("SELECT concat(id) FROM silt_changes ORDER BY id");
+    db.run("INSERT INTO orders VALUES (1, 'a'); INSERT INTO items VALUES (7)");
+    db.silt.run(&["sync", "--table", "orders"]);
+    assert!(db.silt.run(&["triggers", "--clean-up"]).starts_with("--"));
+    db.silt.run(&["sync"]);
+    db.run("INSERT INTO items VALUES (8); INSERT INTO orders VALUES (2, 'b')");
+    db.silt.run(&["sync", "--table", "orders"]);
+    db.run(&db.silt.run(&["triggers", "--clean-up"]));
+    assert_eq!(log(), ["2", "3", "4"]);
+    assert_eq!(db.synced(), ["1,a", "2,b"]);
+    assert_eq!(db.silt.sql("SELECT id FROM raw.items ORDER BY id"), ["7", "8"]);
+    assert!(db.silt.run(&["triggers", "--log-per-table"]).contains("items_changes"));
+}
+
+fn rows_deleted_unread_stop_the_table(kind: Kind) {
+    let db = Database::audited(kind);
+    db.run("INSERT INTO orders VALUES (1, 'a')");
+    db.synced();
+    db.run("DELETE FROM silt_changes; INSERT INTO orders VALUES (2, 'b')");
+    assert_eq!(db.synced(), ["1,a", "2,b"]);
+    db.run("INSERT INTO orders VALUES (3, 'c'); DELETE FROM silt_changes; INSERT INTO orders VALUES (4, 'd')");
+    db.silt.fails(&["sync"], 1, &["ids 3 to 3 were never read", "snapshot again"]);
+    db.configure(&format!("{AUDIT}\non_gap = 'report'"), "key = 'id'\nhistory = true");
+    db.silt.fails(&["sync"], 0, &["ids 3 to 3 were never read"]);
+    assert_eq!(db.synced(), ["1,a", "2,b", "4,d"]);
+}
+
+fn a_log_that_starts_again_stops_the_table(kind: Kind) {
+    let db = Database::audited(kind);
+    db.run("INSERT INTO orders VALUES (1, 'a'), (2, 'b')");
+    db.synced();
+    db.run("DROP TABLE silt_changes");
+    db.silt.fails(&["sync"], 1, &["no table `silt_changes`"]);
+    db.install_triggers(&[]);
+    // Both while the new log is shorter than the old, and once it is longer.
+    for id in 3..6 {
+        db.run(&format!("INSERT INTO orders VALUES ({id}, 'c')"));
+        db.silt.fails(&["sync"], 1, &["started again", "snapshot again"]);
+        db.silt.fails(&["triggers", "--clean-up"], 1, &["started again"]);
+    }
+}
+
+fn a_plain_table_is_polled_by_time(kind: Kind) {
+    let db = Database::new(kind, "format = 'rows'\ntable = 'orders'\ntime = 'at'\nlook_back = '10m'", "key = 'id'");
+    db.run(
+        "CREATE TABLE orders (id int PRIMARY KEY, v text, at timestamp NULL);
+         INSERT INTO orders VALUES (1, 'a', '2020-01-01 00:00:00'), (2, 'b', '2020-01-01 12:00:00')",
+    );
+    assert_eq!(db.synced(), ["1,a", "2,b"]);
+    let before = commits(&db.silt);
+    assert_eq!((db.synced().len(), commits(&db.silt)), (2, before));
+    db.run("INSERT INTO orders VALUES (3, 'late', '2020-01-01 11:51:00'), (4, 'timeless', NULL)");
+    assert_eq!(db.synced(), ["1,a", "2,b", "3,late", "4,timeless"]);
+    db.run("UPDATE orders SET v = 'same time' WHERE id = 2");
+    assert_eq!(db.synced()[1], "2,same time");
+    assert_eq!(db.silt.sql("SELECT count(*) FROM raw.orders"), ["5"]);
+}
+
+fn a_long_log_with_sparse_ids_is_read_whole(kind: Kind) {
+    let db = Database::new(kind, "format = 'rows'\ntable = 'outbox'\nposition = 'id'", "key = []");
+    db.run(
+        "CREATE TABLE outbox (id int PRIMARY KEY);
+         INSERT INTO outbox WITH RECURSIVE n(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM n WHERE i < 249)
+         SELECT 3 * (a.i * 250 + b.i) FROM n a, n b",
+    );
+    db.silt.run(&["sync"]);
+    assert_eq!(db.silt.sql("SELECT count(*), count(DISTINCT id) FROM raw.orders"), ["62500,62500"]);
+}
+
+fn kills_and_crashes_lose_and_repeat_nothing(kind: Kind) {
+    let db = Database::audited(kind);
+    db.run("CREATE TABLE committed (id int, v varchar(40))");
+    let (done, url, mut random) = (AtomicBool::new(false), &db.url, fastrand::Rng::with_seed(1));
+    let rounds = if kind == Kind::Sqlite { 8 } else { 40 };
+    std::thread::scope(|scope| {
+        for writer in 0..4 {
+            let done = &done;
+            scope.spawn(move || write_until(done, url, writer));
+        }
+        let mut disturb = std::panic::AssertUnwindSafe(|| {
+            for round in 1..=rounds {
+                sync_and_kill(&db.silt, &mut random);
+                match round % 16 {
+                    0 => db.crash(),
+                    4 | 12 => drop(db.silt.run(&["sync"])),
+                    _ => {}
+                }
+            }
+        });
+        let outcome = std::panic::catch_unwind(move || disturb());
+        done.store(true, Ordering::Relaxed);
+        outcome.unwrap();
+    });
+    let mut source = db.session();
+    assert_eq!(db.synced(), source.texts("SELECT concat(id, ',', v) FROM orders ORDER BY id"));
+    let mut versions = db.silt.sql("SELECT id, v FROM history.orders");
+    let mut committed = source.texts("SELECT concat(id, ',', v) FROM committed");
+    versions.sort();
+    committed.sort();
+    assert!(committed.len() > 10);
+    assert_eq!(versions, committed);
+    assert_eq!(
+        db.silt.sql("SELECT count(*) FROM raw.orders"),
+        source.texts("SELECT concat(count(*)) FROM silt_changes")
+    );
+    db.silt.run(&["verify"]);
+}
+
+/// Every write has a value of its own, which its transaction also puts in `committed`. Writer 0 is slow.
+fn write_until(done: &AtomicBool, url: &str, writer: u64) {
+    let (mut random, mut writes) = (fastrand::Rng::with_seed(writer), 0);
+    let pause = |random: &mut fastrand::Rng| {
+        std::thread::sleep(Duration::from_millis(
+            random.u64(..if writer == 0 && !url.starts_with("sqlite") { 900 } else { 15 }),
+        ));
+    };
+    while !done.load(Ordering::Relaxed) {
+        pause(&mut random);
+        // A deadlock, a duplicate key or a crash ends the session, and so rolls back.
+        let Ok(mut session) = Session::open(url) else { continue };
+        let mut transaction = || {
+            session.try_run("BEGIN")?;
+            for _ in 0..random.u8(1..4) {
+                writes += 1;
+                let (id, other, v) = (random.u8(..60), random.u8(..60), format!("'w{writer}n{writes}'"));
+                let (statement, id) = match random.u8(..10) {
+                    0 => (format!("DELETE FROM orders WHERE id = {id}"), id),
+                    1 => (format!("UPDATE orders SET id = {other}, v = {v} WHERE id = {id}"), other),
+                    2..5 => (format!("DELETE FROM orders WHERE id = {id}; INSERT INTO orders VALUES ({id}, {v})"), id),
+                    _ => (format!("UPDATE orders SET v = {v} WHERE id = {id}"), id),
+                };
+                session.try_run(&format!(
+                    "{statement}; INSERT INTO committed SELECT * FROM orders WHERE id = {id} AND v = {v}"
+                ))?;
+                pause(&mut random);
+            }
+            session.try_run(if random.u8(..5) == 0 { "ROLLBACK" } else { "COMMIT" })
+        };
+        while !done.load(Ordering::Relaxed) && transaction().is_ok() {}
+    }
+}
+
+#[test]
+fn sqlite_values_are_the_same_from_a_snapshot_and_from_triggers() {
+    let db = Database::new(Kind::Sqlite, AUDIT, "key = 'id'\ninitial = 'table:orders'\ntypes = { b = 'binary' }");
+    let values = "0.1 + 0.2, x'00ff', 9007199254740993, 'a\"\\' || char(10), NULL";
+    db.run(&format!(
+        "CREATE TABLE orders (id int PRIMARY KEY, r, b, i, t, n); INSERT INTO orders VALUES (1, {values})"
+    ));
+    db.install_triggers(&[]);
+    db.run(&format!("INSERT INTO orders VALUES (2, {values})"));
+    db.silt.run(&["sync"]);
+    let rows = db.silt.sql("SELECT r, b, i, length(t), n, count(*) FROM orders GROUP BY r, b, i, t, n");
+    assert_eq!(rows, ["0.30000000000000004,00ff,9007199254740993,4,,2"]);
+}
