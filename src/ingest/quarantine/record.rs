@@ -69,7 +69,7 @@ impl Record {
 
     /// Whether the text shows every character of the record.
     pub fn is_plain_text(&self) -> bool {
-        self.text.as_ref().is_some_and(|text| !text.contains(['\\', '\u{fffd}', '\0']))
+        self.text.as_ref().is_some_and(|text| !text.contains(['\u{fffd}', '\0']) && !text.contains("\\u"))
     }
 
     /// `None` if what was stored is not enough.

@@ -15,7 +15,7 @@ use crate::format::excerpt::excerpts;
 use crate::ingest::{Ingest, Sink};
 use crate::lake::{Draft, Lake, Layer, Table};
 use crate::source::{self, Body, Chunk, Input, Listing, Reader, Reading};
-use crate::{ErrorKind, Result};
+use crate::{Error, ErrorKind, Result};
 
 const PROPERTY: &str = "silt.retried";
 /// No table can have this name, so it has read nothing.
@@ -53,6 +53,10 @@ impl Ingest<'_> {
             }
         })?;
         waiting.sort_by_key(|(row, _)| row.id);
+        if !waiting.is_empty() && self.source.format == "wal2json" && self.source.position != Some(Vec::new()) {
+            return Err(Error::input("a `wal2json` record takes its position from its transaction, so cannot be read alone")
+                .hint("put a mended copy of the whole transaction in the input"));
+        }
 
         let stored = waiting.iter().map(|(row, _)| row.record.restore(&row.input)).collect::<Result<Vec<_>>>()?;
         let lacking = waiting.iter().zip(&stored).filter(|(_, stored)| stored.is_none());

@@ -99,12 +99,13 @@ fn count_erased(raw: &Table, file: &Arc<DataFile>, key: &SchemaRef, erased: &Era
     fragments.par_iter().map(|fragment| Ok(erased.among(&fragment.read(key)?)?.true_count())).sum()
 }
 
-/// Whether `word` is in the text other than as a part of a longer word or number. Leading zeros change no number.
+/// Whether `word` is in the text other than as a part of a longer word or number. Leading zeros change no
+/// number, and a word that JSON or CSV would escape could be anywhere.
 fn has_word(text: &str, word: &str) -> bool {
     let (text, word) = (text.to_lowercase(), word.trim().trim_start_matches(['+', '0']).to_lowercase());
     let mut starts = text.char_indices().map(|(at, _)| at).filter(|&at| text[at..].starts_with(&word));
     word.is_empty()
-        || word.contains('"')
+        || word.contains(|c: char| c.is_control() || "\"\\/".contains(c))
         || starts.any(|at| {
             !text[..at].trim_end_matches('0').ends_with(char::is_alphanumeric)
                 && !text[at + word.len()..].starts_with(char::is_alphanumeric)

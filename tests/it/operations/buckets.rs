@@ -54,7 +54,7 @@ fn overlapping_jobs_all_succeed(variable: &str) {
             }
         });
     }
-    assert_eq!(sandbox.sql("SELECT (SELECT count(*) FROM rejected.shop), count(*) FROM raw.orders"), ["6,12"]);
+    assert_eq!(sandbox.sql("SELECT (SELECT count(*) FROM rejected.shop), count(*) AS n FROM raw.orders"), ["6,12"]);
     sandbox.run(&["erase", "--table", "orders", "--key", "10", "20", "30", "40", "50"]);
     sandbox.run(&["ingest", "--retry-rejected"]);
     sandbox.run(&["verify"]);
@@ -74,7 +74,7 @@ fn many_and_large_files_are_read_once(variable: &str) {
     bucket.sandbox.run(&["sync"]);
     assert_eq!(bucket.sandbox.sql("SELECT count(*) FROM raw.orders"), ["21006"]);
     assert_eq!(
-        bucket.sandbox.sql("SELECT length(v), count(*) FROM orders GROUP BY 1 ORDER BY 1"),
+        bucket.sandbox.sql("SELECT length(v), count(*) AS n FROM orders GROUP BY 1 ORDER BY 1"),
         ["5,1006", "1000,19999"]
     );
 }

@@ -61,7 +61,7 @@ fn a_retry_that_dies_before_it_tidies_up_appends_nothing_twice() {
         .unwrap();
     assert_eq!(sandbox.sql("SELECT count(*) FROM rejected.shop"), ["1"]);
     sandbox.run(&RETRY);
-    assert_eq!(sandbox.sql("SELECT (SELECT count(*) FROM rejected.shop), count(*) FROM raw.orders"), ["0,2"]);
+    assert_eq!(sandbox.sql("SELECT (SELECT count(*) FROM rejected.shop), count(*) AS n FROM raw.orders"), ["0,2"]);
 }
 
 #[test]
@@ -70,7 +70,7 @@ fn a_record_that_one_table_took_goes_only_to_the_other() {
     let sandbox = Sandbox::new(QUARANTINE, &format!("{STRICT}\n{lenient}"));
     sandbox.play("c(1,1)@1 c(2,two)@2");
     mend_and_retry(&sandbox, QUARANTINE, lenient);
-    assert_eq!(sandbox.sql("SELECT (SELECT count(*) FROM raw.copy), count(*) FROM raw.orders"), ["2,2"]);
+    assert_eq!(sandbox.sql("SELECT (SELECT count(*) FROM raw.copy), count(*) AS n FROM raw.orders"), ["2,2"]);
 }
 
 #[test]
