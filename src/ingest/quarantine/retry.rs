@@ -54,8 +54,10 @@ impl Ingest<'_> {
         })?;
         waiting.sort_by_key(|(row, _)| row.id);
         if !waiting.is_empty() && self.source.format == "wal2json" && self.source.position != Some(Vec::new()) {
-            return Err(Error::input("a `wal2json` record takes its position from its transaction, so cannot be read alone")
-                .hint("put a mended copy of the whole transaction in the input"));
+            return Err(Error::input(
+                "a `wal2json` record takes its position from its transaction, so cannot be read alone",
+            )
+            .hint("put a mended copy of the whole transaction in the input"));
         }
 
         let stored = waiting.iter().map(|(row, _)| row.record.restore(&row.input)).collect::<Result<Vec<_>>>()?;

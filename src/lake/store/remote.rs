@@ -1,9 +1,11 @@
 //! Any `object_store` as a store, with its requests run on a runtime of their own.
 
+use std::future::ready;
 use std::io::{self, Read, Write};
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock, mpsc};
+use std::time::{Duration, Instant};
 
 use bytes::{Buf, Bytes};
 use futures::stream::BoxStream;
@@ -21,6 +23,8 @@ const PARTS_IN_FLIGHT: usize = 4;
 const RANGES_IN_FLIGHT: usize = 32;
 /// Ranges this close are fetched as one, since a request costs more than the bytes between them.
 const GAP_BYTES_MAX: u64 = 128 << 10;
+const RESENDS_MAX: u32 = 5;
+const RESEND_WITHIN: Duration = Duration::from_secs(1);
 const PROBE: &str = "_silt/conditional-put";
 
 /// Runs a future to its end. Safe on any thread, those of another runtime included.
@@ -52,7 +56,7 @@ impl Remote {
 
     fn create_only(&self, path: &str, content: Bytes) -> Result<bool> {
         self.object(path)?.request("write", |store, path| async move {
-            match store.put_opts(&path, content.into(), PutMode::Create.into()).await {
+            match resending(|| store.put_opts(&path, content.clone().into(), PutMode::Create.into())).await {
                 Err(object_store::Error::AlreadyExists { .. } | object_store::Error::Precondition { .. }) => Ok(false),
                 other => other.map(|_| true),
             }
@@ -72,6 +76,27 @@ impl Remote {
         self.honours_conditions.store(true, Ordering::Relaxed);
         Ok(())
     }
+}
+
+/// `object_store` gives up on a conditional put or a bulk delete whose connection breaks, and MinIO closes
+/// the connection after each put that it refuses. Ours can be sent again: a writer knows its commit by its bytes.
+async fn resending<T, F: Future<Output = object_store::Result<T>>>(send: impl Fn() -> F) -> object_store::Result<T> {
+    for attempt in 0..RESENDS_MAX {
+        let start = Instant::now();
+        match send().await {
+            // A failure that took long has had the library's own retries.
+            Err(error) if is_broken_connection(&error) && start.elapsed() < RESEND_WITHIN => {
+                tokio::time::sleep(Duration::from_millis(10 << attempt)).await;
+            }
+            settled => return settled,
+        }
+    }
+    send().await
+}
+
+fn is_broken_connection(error: &(dyn std::error::Error + 'static)) -> bool {
+    let mut causes = std::iter::successors(Some(error), |error| error.source());
+    causes.any(|cause| cause.downcast_ref::<reqwest::Error>().is_some_and(|error| error.status().is_none()))
 }
 
 fn entry(meta: ObjectMeta) -> Entry {
@@ -165,13 +190,12 @@ impl Store for Remote {
     fn delete(&self, paths: &[String]) -> Result<()> {
         let paths = paths.iter().map(|path| Ok(self.object(path)?.path)).collect::<Result<Vec<_>>>()?;
         self.object("")?.request("delete from", |store, _| async move {
-            let mut answers = store.delete_stream(futures::stream::iter(paths).map(Ok).boxed());
-            while let Some(answer) = answers.next().await {
-                if !matches!(answer, Err(object_store::Error::NotFound { .. })) {
-                    answer?;
-                }
-            }
-            Ok(())
+            resending(|| {
+                let answers = store.delete_stream(futures::stream::iter(paths.clone()).map(Ok).boxed());
+                let is_gone = |answer: &_| matches!(answer, Err(object_store::Error::NotFound { .. }));
+                answers.filter(move |answer| ready(!is_gone(answer))).try_for_each(|_| ready(Ok(())))
+            })
+            .await
         })
     }
 }
@@ -205,11 +229,15 @@ fn without_queries(message: &str) -> String {
 
 impl Blob for Object {
     fn read(&self, range: Range<u64>) -> Result<Bytes> {
+        // HTTP has no empty range.
+        if range.is_empty() {
+            return Ok(Bytes::new());
+        }
         self.request("read", |store, path| async move { store.get_range(&path, range).await })
     }
 
     fn read_many(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
-        let mut sorted = ranges.to_vec();
+        let mut sorted: Vec<_> = ranges.iter().filter(|range| !range.is_empty()).cloned().collect();
         sorted.sort_by_key(|range| range.start);
         let mut spans: Vec<Range<u64>> = Vec::new();
         for range in sorted {
@@ -227,6 +255,9 @@ impl Blob for Object {
                 .await
         })?;
         let cut = |range: &Range<u64>| {
+            if range.is_empty() {
+                return Ok(Bytes::new());
+            }
             let index = spans.partition_point(|span| span.start <= range.start) - 1;
             let (start, end) = ((range.start - spans[index].start) as usize, (range.end - spans[index].start) as usize);
             let whole = (end <= fetched[index].len()).then(|| fetched[index].slice(start..end));
@@ -306,5 +337,24 @@ impl Drop for Multipart {
             // Parts of an upload that is never completed are billed until they are aborted.
             let _ = wait(async move { writer.abort().await });
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ranges_come_back_in_their_order_and_may_be_empty() {
+        let store = Remote::new(Arc::new(object_store::memory::InMemory::new()), "memory://");
+        store.put("file", b"abcdef").unwrap();
+        let file = store.open("file").unwrap();
+        assert_eq!(file.read_many(&[4..6, 0..0, 1..5]).unwrap(), ["ef", "", "bcde"]);
+        assert_eq!(file.read(6..6).unwrap(), "");
+    }
+
+    #[test]
+    fn a_signature_in_a_url_is_left_out_of_errors() {
+        assert_eq!(without_queries("PUT https://host/a?sig=hush failed?"), "PUT https://host/a failed?");
     }
 }

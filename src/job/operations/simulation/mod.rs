@@ -38,10 +38,9 @@ fn setting(name: &str, default: u64) -> u64 {
 }
 
 /// Returns how many faults were injected.
-fn simulate(seed: u64, overwrites_commits: bool) -> Result<usize, String> {
+fn simulate(seed: u64, unconditional: Option<&'static str>) -> Result<usize, String> {
     let mut random = Rng::with_seed(seed);
-    let mut world =
-        World::new([Kind::History, Kind::CopyOnWrite, Kind::ShortRaw][seed as usize % 3], overwrites_commits);
+    let mut world = World::new([Kind::History, Kind::CopyOnWrite, Kind::ShortRaw][seed as usize % 3], unconditional);
     for round in 0..6 {
         (0..random.usize(1..14)).for_each(|_| world.deliver(&mut random));
         world.pass([0, 0, 1, 8, 31][random.usize(..5)] * DAY_MICROS);
@@ -79,13 +78,14 @@ fn racing_runs_on_a_faulty_store_end_as_the_model_does() {
     let seeds =
         (first..first + setting("SEEDS", 6)).take_while(|_| start.elapsed().as_secs() < setting("SECONDS", u64::MAX));
     let faults: Vec<usize> =
-        seeds.map(|seed| simulate(seed, false).unwrap_or_else(|error| panic!("seed {seed}, {error}"))).collect();
+        seeds.map(|seed| simulate(seed, None).unwrap_or_else(|error| panic!("seed {seed}, {error}"))).collect();
     println!("{} seeds passed, with {} faults", faults.len(), faults.iter().sum::<usize>());
 }
 
 #[test]
 fn a_commit_that_can_replace_another_is_found() {
-    let found = (0..200).find_map(|seed| simulate(seed, true).err().filter(|error| error.contains("\nand not")));
+    let found =
+        (0..200).find_map(|seed| simulate(seed, Some("_delta_log")).err().filter(|error| error.contains("\nand not")));
     assert!(found.is_some(), "the simulation has lost its teeth");
 }
 
@@ -93,7 +93,7 @@ fn a_commit_that_can_replace_another_is_found() {
 #[test]
 fn every_write_of_a_sync_can_fail() {
     let sync = |plan: Plan| {
-        let (mut world, mut random) = (World::new(Kind::History, false), Rng::with_seed(1));
+        let (mut world, mut random) = (World::new(Kind::History, None), Rng::with_seed(1));
         world.deliver(&mut random);
         world.check().unwrap();
         let _ = world.start_healthy().rebuild().into_result().unwrap();
@@ -109,4 +109,12 @@ fn every_write_of_a_sync_can_fail() {
     for (write, fault) in (0..writes).flat_map(|write| FAULTS.map(|fault| (write, fault))) {
         sync(Plan { at_write: Some((write, fault)), dies: (write + fault as usize) % 2 == 0, ..Plan::default() });
     }
+}
+
+#[test]
+fn a_store_that_ignores_conditions_is_refused_before_any_commit() {
+    let mut world = World::new(Kind::History, Some(""));
+    world.deliver(&mut Rng::with_seed(1));
+    assert!(world.check().unwrap_err().contains("ignores conditional puts"));
+    assert!(!world.start_healthy().lake.open(crate::lake::Layer::Raw, "orders").unwrap().exists());
 }

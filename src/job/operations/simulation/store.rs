@@ -21,8 +21,8 @@ pub struct Bucket {
     /// The simulated time in microseconds, and what it was when each object was written.
     pub now: AtomicI64,
     written: Mutex<HashMap<Path, i64>>,
-    /// The planted bug: commits are put without their condition.
-    pub overwrites_commits: bool,
+    /// Where puts lose their condition: everywhere in a careless store, and in the log alone for a planted bug.
+    unconditional: Option<&'static str>,
     pub faults: AtomicUsize,
 }
 
@@ -58,8 +58,8 @@ pub struct Client {
 }
 
 impl Bucket {
-    pub fn new(now: i64, overwrites_commits: bool) -> Self {
-        Self { now: now.into(), overwrites_commits, ..Self::default() }
+    pub fn new(now: i64, unconditional: Option<&'static str>) -> Self {
+        Self { now: now.into(), unconditional, ..Self::default() }
     }
 
     fn stamp(&self, path: &Path) {
@@ -115,7 +115,7 @@ impl std::fmt::Display for Client {
 #[async_trait::async_trait]
 impl ObjectStore for Client {
     async fn put_opts(&self, path: &Path, payload: PutPayload, mut options: PutOptions) -> Result<PutResult> {
-        if self.bucket.overwrites_commits && path.as_ref().contains("_delta_log") {
+        if self.bucket.unconditional.is_some_and(|place| path.as_ref().contains(place)) {
             options.mode = PutMode::Overwrite;
         }
         let put = || async {

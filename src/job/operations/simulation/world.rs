@@ -39,7 +39,7 @@ pub struct World {
 }
 
 impl World {
-    pub fn new(kind: Kind, overwrites_commits: bool) -> Self {
+    pub fn new(kind: Kind, unconditional: Option<&'static str>) -> Self {
         let settings = match kind {
             Kind::History => "history = true",
             Kind::CopyOnWrite => "history = true\nwrite = 'copy-on-write'",
@@ -52,7 +52,7 @@ impl World {
         let folder = tempfile::tempdir().unwrap();
         std::fs::write(folder.path().join("silt.toml"), config).unwrap();
         std::fs::create_dir(folder.path().join("inbox")).unwrap();
-        let bucket = Arc::new(Bucket::new(START_MICROS, overwrites_commits));
+        let bucket = Arc::new(Bucket::new(START_MICROS, unconditional));
         Self { bucket, folder, kind, files: 0, events: BTreeMap::new(), delivered: Vec::new(), bad_lines: 0 }
     }
 
