@@ -14,13 +14,13 @@ pub use self::container::Container;
 use crate::{Error, Result};
 
 /// A writer's schema. Types refer to each other by their place, since they may be recursive.
-#[derive(Debug)]
+#[derive(Debug, serde::Deserialize, serde::Serialize)]
 pub struct Schema {
     pub types: Vec<Type>,
     pub root: usize,
 }
 
-#[derive(Debug)]
+#[derive(Debug, serde::Deserialize, serde::Serialize)]
 pub struct Type {
     pub shape: Shape,
     /// `logicalType`, or nothing.
@@ -31,7 +31,7 @@ pub struct Type {
     pub decimal: Option<(u64, i64)>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, serde::Deserialize, serde::Serialize)]
 pub enum Shape {
     Null,
     Boolean,
@@ -49,7 +49,7 @@ pub enum Shape {
     Record(Vec<Field>),
 }
 
-#[derive(Debug)]
+#[derive(Debug, serde::Deserialize, serde::Serialize)]
 pub struct Field {
     pub name: String,
     pub type_id: usize,
