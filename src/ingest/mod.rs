@@ -106,26 +106,34 @@ impl<'a> Ingest<'a> {
 
     /// Reads what is new in the source, and in each table's `initial` export.
     pub fn read_source(&mut self) -> Result<()> {
+        // First, so that the feed's text is read in the types that a live table has.
+        self.read_exports_where(source::live::names_table);
         let raws: Vec<_> = self.sinks.iter().map(|sink| sink.as_ref().ok().map(Sink::raw)).collect();
         if let Some(mut reader) = source::open(self.config, self.reading()?, &raws)? {
             self.read(reader.as_mut())?;
         }
         // Last, so that an export's text is read in the types that the feed's schema gives.
-        self.read_exports();
+        self.read_exports_where(|initial| !source::live::names_table(initial));
         Ok(())
     }
 
     pub fn read_exports(&mut self) {
+        self.read_exports_where(|_| true);
+    }
+
+    fn read_exports_where(&mut self, wanted: fn(&str) -> bool) {
         for place in 0..self.sinks.len() {
-            if let Err(error) = self.read_export(place) {
+            if let Err(error) = self.read_export(place, wanted) {
                 self.sinks[place] = Err(error);
             }
         }
     }
 
-    fn read_export(&mut self, place: usize) -> Result<()> {
-        let Some((sink, path)) =
-            self.sinks[place].as_ref().ok().and_then(|sink| Some((sink, sink.table.initial.as_ref()?)))
+    fn read_export(&mut self, place: usize, wanted: fn(&str) -> bool) -> Result<()> {
+        let Some((sink, path)) = self.sinks[place]
+            .as_ref()
+            .ok()
+            .and_then(|sink| Some((sink, sink.table.initial.as_ref().filter(|path| wanted(path))?)))
         else {
             return Ok(());
         };

@@ -22,7 +22,12 @@ pub fn open(config: &Config, reading: &Reading, raws: &[Option<&Table>]) -> Resu
     }
 }
 
-/// `None` if `initial` does not name a live table, as `table:NAME` or `URL#NAME` do.
+/// Whether `initial` is `table:NAME` or `URL#NAME`, and not a path.
+pub fn names_table(initial: &str) -> bool {
+    initial.starts_with("table:") || Url(initial.to_owned()).server().is_ok()
+}
+
+/// `None` if `initial` does not name a live table.
 pub fn open_export(
     initial: &str,
     config: &Config,
@@ -36,7 +41,7 @@ pub fn open_export(
     let (address, table) = match initial.strip_prefix("table:") {
         Some(_) if reading.source.url.is_none() || is_kafka(&reading.source) => return Err(unclear()),
         Some(table) => (Address::of(config, &reading.source)?, table.to_owned()),
-        None if Url(initial.to_owned()).server().is_err() => return Ok(None),
+        None if !names_table(initial) => return Ok(None),
         None => {
             let (url, table) =
                 initial.rsplit_once('#').filter(|(_, table)| !table.contains('@')).ok_or_else(unclear)?;
