@@ -16,6 +16,7 @@ use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData, RowGroupMetaData
 use parquet::file::reader::{ChunkReader, Length};
 
 use super::store::{Blob, Store};
+use crate::change::columns::is_ours;
 use crate::change::types;
 use crate::{Error, ErrorKind, Result};
 
@@ -81,9 +82,9 @@ impl ParquetFile {
         self.footer().row_group(group)
     }
 
-    /// About how much memory a row group takes once it is read.
+    /// About how much memory a row group's source columns take once they are read.
     pub fn memory_of(&self, group: usize) -> u64 {
-        let columns = self.group(group).columns().iter();
+        let columns = self.group(group).columns().iter().filter(|column| !is_ours(column.column_descr().name()));
         let bytes = columns.map(|column| {
             column.unencoded_byte_array_data_bytes().unwrap_or(column.uncompressed_size()) + 8 * column.num_values()
         });
