@@ -68,6 +68,10 @@ pub struct Repeats(Vec<RowId>);
 
 impl Repeats {
     pub fn suspect(log: &impl Log, sorted: &[RowId]) -> Self {
+        let advances = |a: &Event<'_>, b: &Event<'_>| a.position != b.position && (a.lsn < b.lsn || a.lsn.is_none());
+        if sorted.iter().map(|&id| log.event(id)).is_sorted_by(advances) {
+            return Self(Vec::new());
+        }
         let slot = |event: &Event<'_>| if event.is_cut() { log.keys() } else { event.key };
         let mut previous: Vec<Option<RowId>> = vec![None; log.keys() + 1];
         let mut suspect = vec![false; log.keys() + 1];
@@ -179,6 +183,9 @@ impl Folded {
 
     /// A change that came after its key's winner and lost to it by position, though it is far newer.
     pub fn restart(&self, log: &impl Log, order: &[RowId]) -> Option<(RowId, RowId)> {
+        if order.iter().map(|&id| log.event(id).arrival).is_sorted() {
+            return None;
+        }
         order.iter().find_map(|&id| {
             let loser = log.event(id);
             let winner = self

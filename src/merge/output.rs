@@ -24,7 +24,7 @@ use crate::lake::{DataFile, Draft, Table, sized};
 
 /// A smaller file is as quick to write anew, and then has no dead rows.
 const ADOPT_FROM_ROWS: usize = sized(4096, 4);
-const ADOPT_FROM_LIVE_SHARE: f64 = 0.6;
+const ADOPT_FROM_LIVE_SHARE: f64 = 0.55;
 const GATHER_BYTES: u64 = 32 << 20;
 
 /// A row to be written.

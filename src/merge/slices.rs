@@ -14,6 +14,9 @@ use crate::lake::{Fragment, Table, sized};
 /// What the fold holds for each event, besides its values.
 pub const EVENT_BYTES: u64 = sized(160, 200_000) as u64;
 
+/// A slice with this many events gains nothing from another file, and would fall out of cache.
+const EVENTS_ENOUGH: usize = sized(1 << 18, 40);
+
 pub struct Slice {
     pub fragments: Vec<Fragment>,
     /// The slice is every event after the bookmark, up to this one.
@@ -50,6 +53,12 @@ impl Pending {
         let between_files =
             |&count: &usize| left.get(count).is_none_or(|(_, next)| !Arc::ptr_eq(&next.file, &left[count - 1].1.file));
         count = (1..=count).rev().find(between_files).unwrap_or(count.max(1));
+        let mut events = 0;
+        let is_enough = |&count: &usize| {
+            events += left[count - 1].1.len();
+            events >= EVENTS_ENOUGH && between_files(&count)
+        };
+        count = (1..count).find(is_enough).unwrap_or(count);
         let next_start =
             left.iter().skip(count).map(|(arrivals, _)| *arrivals.start()).find(|&start| start > after + 1);
         let last_arrival = next_start.map_or(self.last_arrival, |start| start - 1).min(limit.unwrap_or(i64::MAX));
