@@ -24,7 +24,7 @@ pub use self::compact::Urgency;
 pub use self::draft::Draft;
 pub use self::file::DataFile;
 pub use self::fragment::Fragment;
-pub use self::parquet_file::ParquetFile;
+pub use self::parquet_file::{ParquetFile, conform};
 use self::store::Store;
 pub use self::table::{RETENTION_MS, Table};
 pub use self::writer::Writer;

@@ -149,21 +149,13 @@ impl<'a> Merge<'a> {
         cuts: &[Cut],
     ) -> Result<()> {
         stored.iter_mut().for_each(|found| *found = found.only(|key| courses[key].folds_now()));
-        let mut needs_row = vec![!self.shape.is_plain(); prints.len()];
-        if self.shape.is_plain() && order.iter().any(|&id| !events.event(id).unsent.is_empty()) {
-            let has_key_changes = order.iter().any(|&id| events.event(id).is_partial_insert());
-            let partial = order
-                .iter()
-                .map(|&id| events.event(id))
-                .filter(|event| !event.unsent.is_empty() || (has_key_changes && event.op == Op::Delete));
-            partial.for_each(|event| needs_row[event.key] = true);
-        }
+        let (needs_row, columns) = self.needs(&events, order);
         let needed: Vec<Found> = stored
             .iter()
             .map(|found| found.only(|key| needs_row[key]))
             .filter(|found| !found.rows.is_empty())
             .collect();
-        let rows = self.open_rows(read_found(&self.draft, &needed, &Heads::of_stored(self.shape))?)?;
+        let rows = self.open_rows(read_found(&self.draft, &needed, &Heads::of_stored(self.shape, &columns))?)?;
         if self.shape.is_history {
             stored = found_in(&rows);
         }
@@ -173,6 +165,22 @@ impl<'a> Merge<'a> {
         self.write(&mut events, &folded, &priors, &stored, |stamp| {
             stamp.op == Op::Truncate || stamp.arrival >= first_new
         })
+    }
+
+    /// For each key, whether its stored row is needed; and for each column, if only some are.
+    fn needs(&self, events: &Events<'_>, order: &[RowId]) -> (Vec<bool>, Vec<bool>) {
+        if !self.shape.is_plain() {
+            return (vec![true; events.keys()], Vec::new());
+        }
+        let (mut rows, mut columns) = (vec![false; events.keys()], vec![false; events.columns()]);
+        let has_key_changes = order.iter().any(|&id| events.event(id).is_partial_insert());
+        for event in order.iter().map(|&id| events.event(id)) {
+            if !event.unsent.is_empty() || (has_key_changes && event.op == Op::Delete) {
+                rows[event.key] = true;
+                columns.iter_mut().zip(event.unsent).for_each(|(needed, unsent)| *needed |= unsent);
+            }
+        }
+        (rows, columns)
     }
 
     /// Another engine's compaction can put closed versions in a file with open ones.
@@ -256,7 +264,7 @@ impl<'a> Merge<'a> {
         }
         for portion in Fragment::in_portions(&self.draft.fragments(&files)?, self.memory_bytes / 2) {
             let untouched = self
-                .open_rows(Heads::read(portion.to_vec(), &Heads::of_stored(self.shape))?)?
+                .open_rows(Heads::read(portion.to_vec(), &Heads::of_stored(self.shape, &[]))?)?
                 .into_par_iter()
                 .map(|heads| {
                     let prints = self.key.prints(&heads.batch)?;

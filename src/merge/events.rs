@@ -18,7 +18,7 @@ use crate::Result;
 use crate::change::bytes::ByteColumn;
 use crate::change::columns::{self as ours, field};
 use crate::change::{Op, unsent};
-use crate::lake::Fragment;
+use crate::lake::{Fragment, conform};
 
 const NO_LSN: i64 = i64::MIN;
 
@@ -37,11 +37,14 @@ impl Heads {
         schema_of(key, &[ours::OP, ours::POSITION, ours::CHANGED_AT, ours::ARRIVAL, ours::LSN, ours::UNSENT])
     }
 
-    /// What is read of a stored row. Its values come too, since it is read only to be compared or copied.
-    pub fn of_stored(shape: &Shape) -> SchemaRef {
-        match shape.is_history {
-            true => schema_of(Some(&shape.values), &[ours::POSITION, ours::VALID_FROM, ours::IS_CURRENT]),
-            false => shape.file_schema.clone(),
+    /// What is read of a stored row. Its values come too, but for the columns that `wanted` says are not.
+    pub fn of_stored(shape: &Shape, wanted: &[bool]) -> SchemaRef {
+        let values = shape.values.fields().iter().enumerate().filter(|(column, _)| wanted.get(*column) != Some(&false));
+        let values = Arc::new(Schema::new(values.map(|(_, field)| field.clone()).collect::<Vec<_>>()));
+        match (shape.is_history, shape.soft_deletes) {
+            (true, _) => schema_of(Some(&values), &[ours::POSITION, ours::VALID_FROM, ours::IS_CURRENT]),
+            (false, true) => schema_of(Some(&values), &[ours::POSITION, ours::CHANGED_AT, ours::DELETED]),
+            (false, false) => schema_of(Some(&values), &[ours::POSITION, ours::CHANGED_AT]),
         }
     }
 
@@ -199,7 +202,7 @@ impl<'a> Events<'a> {
                 if self.shape.is_history { ours::VALID_FROM } else { ours::CHANGED_AT },
                 op,
             );
-            let values = heads.batch.columns()[..self.shape.values.fields().len()].to_vec();
+            let values = conform(&heads.batch, &self.shape.values)?.columns().to_vec();
             let bytes = values.iter().map(ByteColumn::new).collect::<Result<_>>()?;
             self.parts.push(Part { ids, fragment: Some(heads.fragment), values: Some(values), bytes });
         }

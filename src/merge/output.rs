@@ -23,9 +23,10 @@ use crate::lake::index::Found;
 use crate::lake::{DataFile, Draft, Table, sized};
 
 /// A smaller file is as quick to write anew, and then has no dead rows.
-const ADOPT_FROM_ROWS: usize = sized(4096, 4);
+const ADOPT_FROM_BYTES: u64 = sized(128 << 10, 0) as u64;
 const ADOPT_FROM_LIVE_SHARE: f64 = 0.55;
 const GATHER_BYTES: u64 = 32 << 20;
+const PARALLEL_FROM_ROWS: usize = 4096;
 
 /// A row to be written.
 #[derive(Clone, Copy)]
@@ -138,9 +139,6 @@ impl<'a> Output<'a> {
 
     /// Takes over the raw files that are worth it, and drops their rows from those to be written.
     fn adopt_files(&mut self, draft: &mut Draft, raw: &Table, events: &Events<'_>) -> Result<()> {
-        if self.rows.len() < ADOPT_FROM_ROWS / 2 {
-            return Ok(());
-        }
         let is_as_sent = |row: &Row| {
             let Version { values, opened_by, from } = row.version;
             row.end.is_none() && values.is_whole() && values.base == opened_by && from == events.event(opened_by).time
@@ -166,7 +164,11 @@ impl<'a> Output<'a> {
                 self.shape.file_schema.fields().find(name).is_none()
                     || fragment.parquet.schema().fields().find(name).is_some()
             });
-            if is_whole && has_columns && ids.len() >= ADOPT_FROM_ROWS && live as f64 >= live_share * ids.len() as f64 {
+            if is_whole
+                && has_columns
+                && fragment.file.bytes() >= ADOPT_FROM_BYTES
+                && live as f64 >= live_share * ids.len() as f64
+            {
                 let dead = (0..).zip(&as_sent[ids.clone()]).filter(|(_, live)| !**live).map(|(row, _)| row);
                 draft.adopt(raw, &fragment.file, dead.collect::<RoaringBitmap>())?;
                 adopted[ids].fill(true);
@@ -193,7 +195,7 @@ impl<'a> Output<'a> {
         let whole = rows.iter().all(|row| row.version.values.is_whole());
         let whole: Option<Vec<_>> =
             whole.then(|| rows.iter().map(|row| place(Some(row.version.values.base))).collect());
-        let at_least = if rows.len() < ADOPT_FROM_ROWS { usize::MAX / 2 } else { 1 };
+        let at_least = if rows.len() < PARALLEL_FROM_ROWS { usize::MAX / 2 } else { 1 };
         let columns =
             self.shape.file_schema.fields().par_iter().enumerate().with_min_len(at_least).map(|(column, field)| {
                 if column >= events.columns() {
