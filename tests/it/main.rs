@@ -4,6 +4,7 @@ mod basics;
 mod feeds;
 mod history;
 mod interfaces;
+mod layout;
 mod live;
 mod operations;
 mod support;
