@@ -97,7 +97,11 @@ fn locate(error: Error, span: Option<Range<usize>>, text: &str, file: &str) -> E
     let number = before.matches('\n').count() + 1;
     let line = text.lines().nth(number - 1).unwrap_or_default();
     let section = before.lines().rev().find(|line| line.trim_start().starts_with('['));
-    let may_be_secret = line.contains("://") || section.into_iter().chain([line]).any(|line| line.contains("storage"));
+    let may_be_secret = line.contains("://")
+        || section
+            .into_iter()
+            .chain([line])
+            .any(|line| ["storage", "connection", "passw"].iter().any(|word| line.contains(word)));
     let shown = if may_be_secret { String::new() } else { format!("\n{number:>5} | {line}") };
     let located = Error::config(format!("{file}:{number}: {}{shown}", error.message()));
     located.hint(error.next_step().unwrap_or_default())
