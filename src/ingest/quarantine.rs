@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use self::record::Record;
 pub use self::retry::settle;
 use self::rows::Row;
-pub use self::rows::{forget_records, waiting_for};
+pub use self::rows::{forget_records, holds_records, waiting_for};
 use super::erased;
 use crate::config::{Config, OnError, SourceConfig};
 use crate::format::Reject;

@@ -1,5 +1,6 @@
 //! Replacing the current and history tables with a fresh replay of raw.
 
+use super::operations::failures;
 use super::{Project, Report};
 use crate::config::TableConfig;
 use crate::ingest::{self, RawState, Settings, erased, quarantine};
@@ -28,7 +29,8 @@ impl Project {
                 self.check_reshaping(table, &raw)?;
                 ingest::reshape(&mut raw, table, self.config.source_of(table), batch).map(|()| raw)
             })?;
-            self.replay(table, &raw).map(|counts| report.merged = counts)
+            report.merged = self.replay(table, &raw)?;
+            failures::clear_rebuilt(&self.lake, &table.name)
         })
     }
 
@@ -61,11 +63,14 @@ impl Project {
         for (layer, merged) in self.merge_layers(&rebuilt, raw, Mode::Rebuild) {
             of_current = of_current.or(Some(merged?.0).filter(|_| layer == Layer::Current));
         }
+        // Rejects can hold a hidden value even if raw has no event yet.
+        let rejected = || self.lake.open(Layer::Rejected, &table.source);
+        if table.hides_columns() && quarantine::holds_records(&rejected()?)? {
+            lake::retry(|| quarantine::forget_records(&rejected()?, |_| true))?;
+            self.scrub(table, &[Layer::Rejected])?;
+        }
         if must_scrub {
-            if table.hides_columns() {
-                lake::retry(|| quarantine::forget_records(&self.lake.open(Layer::Rejected, &table.source)?, |_| true))?;
-            }
-            self.scrub(table)?;
+            self.scrub(table, &[Layer::Raw, Layer::Current, Layer::History, Layer::Rejected])?;
             let edition = RawState::of(raw)?.edition;
             lake::retry(|| {
                 // Another run may have hidden more since, and its own scrub is still to come.

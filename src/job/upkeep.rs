@@ -135,9 +135,7 @@ impl Project {
     }
 
     /// Removes every trace of the values that have left a table's layers.
-    pub(super) fn scrub(&self, table: &TableConfig) -> Result<()> {
-        [Layer::Raw, Layer::Current, Layer::History, Layer::Rejected]
-            .into_iter()
-            .try_for_each(|layer| self.on_layer(table, layer, |stored| stored.scrub(own_files)))
+    pub(super) fn scrub(&self, table: &TableConfig, layers: &[Layer]) -> Result<()> {
+        layers.iter().try_for_each(|&layer| self.on_layer(table, layer, |stored| stored.scrub(own_files)))
     }
 }

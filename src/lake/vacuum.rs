@@ -40,10 +40,7 @@ impl Table {
             .map_or(now_ms.saturating_sub(retain_ms.unwrap_or(RETENTION_MS)), |_| i64::MAX);
         let (log, mut unused): (Vec<Entry>, Vec<Entry>) =
             self.store().list(&self.root, "")?.into_iter().partition(|entry| log::version_of(&entry.path).is_some());
-        let (log_folder, index_folder) = (log::folder(&self.root), self.path_of(index::FOLDER));
-        let is_managed_elsewhere =
-            |path: &str| (path.starts_with(&log_folder) || path.starts_with(&index_folder)) && !path.ends_with(".tmp");
-        unused.retain(|entry| entry.modified_ms < cutoff_ms && !is_managed_elsewhere(&entry.path));
+        unused.retain(|entry| entry.modified_ms < cutoff_ms && may_take(&entry.path[self.root.len() + 1..]));
         self.refresh()?;
         self.spare_needed(&mut unused, cutoff_ms, own_files)?;
         if !unused.is_empty() {
@@ -128,6 +125,12 @@ impl Table {
         }
         if new == old { Ok(()) } else { self.store().put(path, &new) }
     }
+}
+
+/// As in other engines, a name that starts with `_` or `.` is someone's own business, the log's above all.
+fn may_take(name: &str) -> bool {
+    let is_ours = name.starts_with("_silt/") && !name.starts_with(index::FOLDER);
+    is_ours || name.ends_with(".tmp") || !name.starts_with(['_', '.'])
 }
 
 /// The log before the newest checkpoint that is itself older than the cutoff, oldest first.

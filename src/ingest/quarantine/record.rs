@@ -36,14 +36,15 @@ struct Form {
     /// The file's path below the source's folder, which some feeds take a table or an order from.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     path: String,
-    /// The text was made from Avro, and its types are in the file's schema.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    avro: bool,
+    /// The types, if the text was made from Avro.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    avro: Option<serde_json::Value>,
 }
 
 impl Record {
     pub fn of(body: &Body, input: &Input) -> Result<Self> {
-        let mut form = Form { path: input.path.clone(), avro: input.avro.is_some(), ..Form::default() };
+        let avro = input.avro.as_deref().map(serde_json::to_value).transpose()?;
+        let mut form = Form { path: input.path.clone(), avro, ..Form::default() };
         let bytes = match body {
             Body::Json(text) => text.to_vec(),
             Body::Csv(layout, text) => {
@@ -72,15 +73,13 @@ impl Record {
         self.text.as_ref().is_some_and(|text| !text.contains(['\u{fffd}', '\0']) && !text.contains("\\u"))
     }
 
-    /// `None` if what was stored is not enough.
+    /// `None` if the record was not stored.
     pub fn restore(&self, name: &str) -> Result<Option<(Input, Body)>> {
         let Some(text) = &self.text else { return Ok(None) };
         let form: Form = self.form.as_deref().map(serde_json::from_str).transpose()?.unwrap_or_default();
-        if form.avro {
-            return Ok(None);
-        }
+        let avro = form.avro.map(serde_json::from_value).transpose()?.map(Arc::new);
         let decode = |text: &String| BASE64_STANDARD.decode(text).map_err(Error::storage);
-        let input = Input { path: form.path, ..Input::named(name) };
+        let input = Input { path: form.path, avro, ..Input::named(name) };
         if let Some(stream) = &form.arrow {
             return Ok(StreamReader::try_new(&decode(stream)?[..], None)?
                 .next()

@@ -76,7 +76,7 @@ impl Ingest<'_> {
         }
         if let Some(Row { input, line, .. }) = self.quarantine.rows.first() {
             self.summary.notes.push(format!(
-                "{} records, such as {input}:{line}, are not stored whole, and their input cannot be read again",
+                "{} records, such as {input}:{line}, were stored without their text, and their input cannot be read again",
                 self.quarantine.rows.len()
             ));
         }
@@ -84,7 +84,7 @@ impl Ingest<'_> {
         self.read(&mut Stored { chunks: chunks.into_iter(), retried, moved })
     }
 
-    /// The records that are not stored whole, from the files that they came in.
+    /// The records that were stored without their text, from the files that they came in.
     fn originals<'r>(
         &self,
         lake: &Lake,

@@ -104,6 +104,11 @@ pub fn waiting_for(rejected: &Table, table: &str) -> Result<u64> {
     for_each_head(rejected, |row| count += u64::from(row.tables.contains(table))).map(|()| count)
 }
 
+pub fn holds_records(rejected: &Table) -> Result<bool> {
+    let mut holds = false;
+    for_each(rejected, |row| holds |= row.record.text.is_some()).map(|()| holds)
+}
+
 pub fn append(draft: &mut Draft, mut rows: Vec<Row>) -> Result<()> {
     let (last_id, now) = (draft.counter(IDS), DateTime::from_timestamp_micros(draft.lake().now_micros()));
     for (row, id) in rows.iter_mut().zip(last_id + 1..) {

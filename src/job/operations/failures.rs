@@ -54,12 +54,24 @@ pub fn record(lake: &Lake, step: Step, report: &Report) -> Result<()> {
     lake.store.delete(&cleared)
 }
 
+/// Clears the failures that asked for a rebuild, once it is done.
+pub fn clear_rebuilt(lake: &Lake, table: &str) -> Result<()> {
+    let asked = |failure: &Failure| failure.hint.as_ref().is_some_and(|hint| hint.contains("silt rebuild"));
+    let cleared = all(lake, table)?.into_iter().filter(|(_, failure)| asked(failure));
+    lake.store.delete(&cleared.map(|(path, _)| path).collect::<Vec<_>>())
+}
+
 pub fn latest(lake: &Lake, table: &str) -> Result<Option<Failure>> {
-    let mut failures: Vec<Failure> = Vec::new();
-    for step in STEPS {
-        failures.extend(
-            lake.store.read_if_there(&path(table, step))?.map(|json| serde_json::from_slice(&json)).transpose()?,
-        );
+    Ok(all(lake, table)?.into_iter().map(|(_, failure)| failure).max_by_key(|failure| failure.at))
+}
+
+/// Each with its path.
+fn all(lake: &Lake, table: &str) -> Result<Vec<(String, Failure)>> {
+    let mut failures = Vec::new();
+    for path in STEPS.map(|step| path(table, step)) {
+        if let Some(json) = lake.store.read_if_there(&path)? {
+            failures.push((path, serde_json::from_slice(&json)?));
+        }
     }
-    Ok(failures.into_iter().max_by_key(|failure| failure.at))
+    Ok(failures)
 }

@@ -1,4 +1,4 @@
-//! Where each table stands, read from the warehouse alone.
+//! Where each table stands, read from the warehouse and, for its lag, from a live source.
 
 use std::time::Duration;
 
@@ -12,6 +12,7 @@ use crate::ingest::{RawState, Settings, quarantine};
 use crate::job::derived_layers;
 use crate::lake::{self, Layer, Table};
 use crate::merge::{Applied, expire};
+use crate::source::live;
 use crate::{ErrorKind, Project, Result};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -87,6 +88,8 @@ impl Project {
         let failure = failures::latest(&self.lake, &table.name)?;
         let committed = layers().filter_map(Table::committed_ms).filter_map(DateTime::from_timestamp_millis);
         let files: Vec<_> = layers().flat_map(Table::files).collect();
+        let lag = live::lag(&self.config, self.config.source_of(table), &[&raw]);
+        let unreachable = lag.as_ref().err().map(|error| format!("the source's lag is unknown: {}", error.message()));
         let notes = [
             (
                 table.history && state.has_ingest_times,
@@ -100,7 +103,7 @@ impl Project {
             state: State::Ok,
             rows: derived.first().unwrap_or(&raw).live_rows()?,
             pending: applied.iter().map(behind).max().unwrap_or(0).max(0) as u64,
-            source_lag: None,
+            source_lag: lag.as_ref().ok().and_then(|lag| lag.as_ref()?.first().copied()),
             newest_change: newest.and_then(DateTime::from_timestamp_micros),
             age_seconds: newest.map(|newest| self.lake.now_micros().saturating_sub(newest).max(0) as u64 / 1_000_000),
             last_run: committed.chain(failure.as_ref().and_then(|failure| failure.at)).max(),
@@ -112,7 +115,12 @@ impl Project {
                 let stop = self.check_settings(table, &raw, &derived).err()?;
                 (stop.kind() != ErrorKind::Config).then(|| Failure::of(&stop, None))
             }),
-            notes: notes.iter().filter(|(applies, _)| *applies).map(|(_, note)| (*note).to_owned()).collect(),
+            notes: notes
+                .iter()
+                .filter(|(applies, _)| *applies)
+                .map(|(_, note)| (*note).to_owned())
+                .chain(unreachable)
+                .collect(),
         })
     }
 

@@ -64,3 +64,16 @@ fn after_an_update_syncs_go_on_verify_tells_and_rebuild_mends() {
         sandbox.run(&["verify"]);
     }
 }
+
+#[test]
+fn vacuum_takes_stray_files_and_leaves_the_folders_of_other_tools() {
+    let sandbox = Sandbox::debezium("");
+    sandbox.play(STORY);
+    let paths =
+        ["stray.parquet", "_symlink_format_manifest/manifest"].map(|name| format!("warehouse/raw/orders/{name}"));
+    paths.iter().for_each(|path| sandbox.write(path, ""));
+    sandbox.run(&["maintain"]);
+    assert!(sandbox.path(&paths[0]).exists());
+    sandbox.run(&["maintain", "--retain", "0s"]);
+    assert_eq!(paths.map(|path| sandbox.path(path).exists()), [false, true]);
+}

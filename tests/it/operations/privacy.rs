@@ -132,3 +132,12 @@ fn an_error_about_a_masked_value_does_not_quote_it() {
     assert!(!sandbox.fails(&["sync"], 1, &["`v`"]).contains("hush"));
     assert!(!stored_text(&sandbox).contains("hush"));
 }
+
+#[test]
+fn a_mask_added_while_every_record_is_in_quarantine_scrubs_them_too() {
+    let sandbox = Sandbox::new(QUARANTINE, "key = ['id']");
+    sandbox.play("q(1,hush)@1");
+    sandbox.configure(QUARANTINE, "key = ['id']\nmask = { v = 'redact' }");
+    sandbox.run(&["rebuild"]);
+    assert!(!stored_text(&sandbox).contains("hush"));
+}

@@ -103,3 +103,24 @@ fn the_rejected_table_is_compacted_as_it_grows() {
     let files = std::fs::read_dir(sandbox.path("warehouse/rejected/shop")).unwrap().count();
     assert_eq!((files, sandbox.read_with_deltalake("rejected/shop", "SELECT count(*) FROM t")), (2, vec!["20".into()]));
 }
+
+#[test]
+fn an_avro_record_keeps_its_types_without_its_file() {
+    let sandbox = Sandbox::new(ROWS, STRICT);
+    let day = json!({ "type": "int", "logicalType": "date" });
+    let fields =
+        json!([{ "name": "id", "type": "long" }, { "name": "v", "type": "string" }, { "name": "big", "type": day }]);
+    let schema = apache_avro::Schema::parse(json!({ "type": "record", "name": "row", "fields": fields })).unwrap();
+    let mut writer = apache_avro::Writer::new(&schema, Vec::new()).unwrap();
+    for (id, v) in [(1_i64, "1"), (2, "two")] {
+        let row = [("id", id.into()), ("v", v.into()), ("big", apache_avro::types::Value::Date(1))];
+        writer
+            .append_value(apache_avro::types::Value::Record(row.map(|(name, value)| (name.to_owned(), value)).into()))
+            .unwrap();
+    }
+    sandbox.write("inbox/a.avro", writer.into_inner().unwrap());
+    sandbox.run(&["sync"]);
+    std::fs::remove_file(sandbox.path("inbox/a.avro")).unwrap();
+    mend_and_retry(&sandbox, ROWS, "");
+    assert_eq!(orders(&sandbox), ["1,1,1970-01-02", "2,two,1970-01-02"]);
+}

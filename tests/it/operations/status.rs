@@ -44,6 +44,9 @@ fn a_changed_setting_shows_before_any_run_and_an_idle_run_writes_nothing() {
     assert_eq!(files_under(&sandbox.path("warehouse")), before);
     sandbox.configure("format = 'debezium'", "key = ['id']\ndeletes = 'soft'");
     assert_eq!(status(&sandbox)["state"], "stopped");
+    sandbox.fails(&["sync"], 1, &["rebuild"]);
+    sandbox.run(&["rebuild"]);
+    assert_eq!(status(&sandbox)["state"], "ok");
 }
 
 #[test]
@@ -52,4 +55,22 @@ fn history_on_ingest_times_is_said() {
     sandbox.write("inbox/a.csv", "id,v\n1,a\n");
     sandbox.run(&["sync"]);
     assert!(sandbox.run(&["status"]).contains("history rests on ingest times"));
+}
+
+#[test]
+fn a_live_source_shows_its_lag() {
+    let sandbox = Sandbox::debezium("");
+    let source = "format = 'audit'\nurl = 'sqlite://shop.db'\ntable = 'audit'";
+    sandbox.write(
+        "silt.toml",
+        format!("warehouse = 'w'\n[sources.shop]\n{source}\n[tables.orders]\nsource = 'shop'\nkey = 'id'"),
+    );
+    assert!(status(&sandbox)["notes"][0].as_str().unwrap().contains("lag is unknown"));
+    let setup =
+        "CREATE TABLE audit (id INTEGER PRIMARY KEY, table_name TEXT, operation TEXT, changed_at TEXT, data TEXT);
+        INSERT INTO audit VALUES (1, 'orders', 'insert', '2026-01-01T00:00:00Z', '{\"id\": 1}')";
+    rusqlite::Connection::open(sandbox.path("shop.db")).unwrap().execute_batch(setup).unwrap();
+    assert_eq!(status(&sandbox)["source_lag"], 1);
+    sandbox.run(&["sync"]);
+    assert_eq!(status(&sandbox)["source_lag"], 0);
 }
