@@ -30,6 +30,9 @@ pub struct Tables {
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Write a config for a sample of changes
+    #[command(after_help = "Example:\n  silt init inbox --key id --key order_lines=order_id,line")]
+    Init(Init),
     /// Ingest, merge and do any upkeep that is due, once
     #[command(after_help = "Example:\n  silt sync --table orders")]
     Sync {
@@ -104,6 +107,24 @@ pub enum Command {
     Completions {
         shell: clap_complete::Shell,
     },
+}
+
+#[derive(Args)]
+pub struct Init {
+    /// A file, folder, pattern or bucket prefix of changes
+    pub sample: String,
+    /// The key, where the feed does not name it; may be repeated
+    #[arg(long, value_name = "[TABLE=]COLUMNS")]
+    pub key: Vec<String>,
+    /// The format, where it cannot be recognised, as `snapshot` cannot
+    #[arg(long, value_name = "NAME")]
+    pub format: Option<String>,
+    /// The columns of CSV files that have no header
+    #[arg(long, value_name = "A,B,C", value_delimiter = ',')]
+    pub columns: Vec<String>,
+    /// Replace the config if it exists
+    #[arg(long)]
+    pub force: bool,
 }
 
 #[derive(Args)]

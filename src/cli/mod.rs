@@ -3,6 +3,7 @@
 mod arguments;
 mod export;
 mod grid;
+mod init;
 mod operations;
 mod output;
 mod report;
@@ -59,6 +60,7 @@ fn run(arguments: &Arguments) -> Result<ExitCode> {
         Command::Operations(command) => return operations::run(command, open()?, arguments.json),
         Command::Triggers(options) => return triggers::run(options, &arguments.config).map(|()| ExitCode::SUCCESS),
         Command::Sql(options) => return sql::run(&open()?, options, arguments.json).map(|()| ExitCode::SUCCESS),
+        Command::Init(flags) => return init::run(flags, &arguments.config, arguments.json).map(|()| ExitCode::SUCCESS),
         Command::Serve(options) => return serve::run(&open()?, options).map(|()| ExitCode::SUCCESS),
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -44,9 +44,15 @@ fn default_memory() -> bytesize::ByteSize {
 impl Config {
     pub fn load(path: &Path) -> Result<Self> {
         let text = std::fs::read_to_string(path).map_err(|error| {
-            Error::config(format!("cannot read {}: {error}", path.display())).hint("name the config with `-c FILE`")
+            Error::config(format!("cannot read {}: {error}", path.display()))
+                .hint("name the config with `-c FILE`, or write one with `silt init SAMPLE`")
         })?;
-        let mut config = parse::parse(&text, &path.display().to_string())?;
+        Self::read(&text, path)
+    }
+
+    /// The config that a file at `path` would be, with this text.
+    pub fn read(text: &str, path: &Path) -> Result<Self> {
+        let mut config = parse::parse(text, &path.display().to_string())?;
         config.folder = path.parent().unwrap_or(Path::new("")).to_owned();
         config.check().map_err(|error| error.at(path.display()))?;
         Ok(config)

@@ -82,6 +82,26 @@ impl Project {
     }
 
     /// A DataFusion session over the warehouse, with `as_of` and `changes`. It cannot change a table.
+    ///
+    /// Each query sees the latest commit, so one session can be kept for good.
+    ///
+    /// ```
+    /// # fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let folder = tempfile::tempdir()?;
+    /// # let config = folder.path().join("silt.toml");
+    /// # std::fs::write(&config, "warehouse = 'w'\nsources.app.format = 'rows'\ntables.orders = { source = 'app', key = 'id' }")?;
+    /// use siltline::arrow::array::record_batch;
+    ///
+    /// let project = siltline::Project::open(config)?;
+    /// let session = project.session()?;
+    /// let rows = record_batch!(("id", Int64, [7, 8, 7]), ("status", Utf8, ["new", "new", "paid"]))?;
+    /// project.sync_batches("app", &[rows])?.into_result()?;
+    ///
+    /// let paid = async { session.sql("SELECT id FROM orders WHERE status = 'paid'").await?.count().await };
+    /// assert_eq!(tokio::runtime::Runtime::new()?.block_on(paid)?, 1);
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn session(&self) -> Result<SessionContext> {
         query::session(self.config.clone(), self.lake.clone())
     }

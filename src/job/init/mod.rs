@@ -1,1 +1,116 @@
-//! Writing a first config from a sample of changes.
+//! `init`: a config for a sample of changes.
+
+mod hints;
+mod keys;
+mod render;
+mod survey;
+
+use std::io::Write;
+use std::path::Path;
+
+use serde::Serialize;
+
+use self::hints::Hint;
+use self::keys::Basis;
+use self::survey::Feed;
+use crate::config::{Config, SourceConfig};
+use crate::{Error, Result};
+
+const WAREHOUSE: &str = "warehouse";
+
+pub struct Options<'a> {
+    /// A file, folder, glob or bucket prefix.
+    pub sample: &'a str,
+    pub format: Option<&'a str>,
+    /// Each is `a,b` for any table that has those columns, or `table=a,b`.
+    pub keys: &'a [String],
+    /// For CSV with no header.
+    pub columns: &'a [String],
+    pub overwrite: bool,
+}
+
+/// What went into the config. As JSON, this is the output of `init --json`.
+#[derive(Serialize)]
+pub struct Outline {
+    pub format: String,
+    pub tables: Vec<Table>,
+    pub notes: Vec<String>,
+    #[serde(skip)]
+    sources: Vec<SourceConfig>,
+}
+
+#[derive(Serialize)]
+pub struct Table {
+    pub name: String,
+    source: String,
+    from: Option<String>,
+    pub key: Vec<String>,
+    pub key_basis: Basis,
+    pub needs_types: Vec<Hint>,
+}
+
+/// Writes a config at `path`.
+pub fn init(path: &Path, options: &Options<'_>) -> Result<Outline> {
+    if !options.overwrite && path.symlink_metadata().is_ok() {
+        return Err(Error::config(format!("{} already exists", path.display()))
+            .hint("name another file with `-c`, or replace it with `--force`"));
+    }
+    let folder = Path::new(".").join(path.parent().unwrap_or(path));
+    let cannot_write = |error: std::io::Error| Error::config(format!("cannot write {}: {error}", path.display()));
+    let folder = folder.canonicalize().map_err(cannot_write)?;
+    let (feeds, notes) = survey::survey(&as_seen_from(&folder, options.sample)?, &folder, options)?;
+    let outline = outline(feeds, notes, options)?;
+    let text = render::config(&outline)?;
+    Config::read(&text, path)?;
+    let file =
+        std::fs::File::options().write(true).truncate(true).create(true).create_new(!options.overwrite).open(path);
+    file.and_then(|mut file| file.write_all(text.as_bytes())).map_err(cannot_write)?;
+    Ok(outline)
+}
+
+/// The sample's path as a config in `folder` must give it.
+fn as_seen_from(folder: &Path, sample: &str) -> Result<String> {
+    if sample.contains("://") {
+        return Ok(sample.to_owned());
+    }
+    if Path::new(sample).canonicalize().is_ok_and(|sample| folder.starts_with(sample)) {
+        return Err(Error::config(format!("{sample} would hold the config and the warehouse as well as the changes"))
+            .hint("name a folder of change files alone, or a pattern such as '*.jsonl'"));
+    }
+    let whole = std::path::absolute(sample)?;
+    Ok(whole.strip_prefix(folder).unwrap_or(&whole).to_string_lossy().trim_end_matches('/').to_owned())
+}
+
+fn outline(feeds: Vec<Feed>, notes: Vec<String>, options: &Options<'_>) -> Result<Outline> {
+    let (mut tables, mut sources) = (Vec::<Table>::new(), Vec::<SourceConfig>::new());
+    let mut chooser = keys::Chooser::new(options.keys, feeds.iter().map(|feed| feed.tables.len()).sum());
+    for feed in feeds {
+        let source = unused(&feed.label, |name| sources.iter().any(|source| source.name == name));
+        for (origin, seen) in &feed.tables {
+            let last = |origin: &str| origin.rsplit('.').next().unwrap_or_default().to_lowercase();
+            let is_ambiguous = feed.tables.keys().filter(|other| last(other) == last(origin)).count() > 1;
+            let wanted = match origin.as_str() {
+                "" => feed.label.clone(),
+                _ if is_ambiguous => origin.clone(),
+                _ => last(origin),
+            };
+            let name = unused(&wanted, |name| tables.iter().any(|table| table.name == name));
+            let from = (!origin.is_empty() && name != last(origin)).then(|| origin.clone());
+            let (key, key_basis) = chooser.choose(&name, seen)?;
+            let needs_types = hints::of(seen, &key, feed.connect_decimals);
+            tables.push(Table { name, source: source.clone(), from, key, key_basis, needs_types });
+        }
+        sources.push(SourceConfig { name: source, ..feed.source });
+    }
+    chooser.finish()?;
+    let format = sources.first().map(|source| source.format.clone()).unwrap_or_default();
+    Ok(Outline { format, tables, notes, sources })
+}
+
+/// A name that SQL needs no quotes for, and that is not taken.
+fn unused(wanted: &str, is_taken: impl Fn(&str) -> bool) -> String {
+    let plain = wanted.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "_");
+    let plain = if plain.starts_with(|c: char| c.is_alphabetic() || c == '_') { plain } else { format!("t_{plain}") };
+    let numbered = (2..).map(|number| format!("{plain}_{number}"));
+    std::iter::once(plain.clone()).chain(numbered).find(|name| !is_taken(name)).unwrap_or_default()
+}

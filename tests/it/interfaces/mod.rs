@@ -2,6 +2,7 @@
 
 mod clients;
 mod commands;
+mod init;
 mod serve;
 mod sql;
 
