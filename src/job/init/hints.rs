@@ -80,7 +80,8 @@ fn base64_decimal(column: &str, texts: &[&str]) -> Guess {
 fn counted_time(column: &str, texts: &[&str]) -> Guess {
     let mut counts = texts.iter().map(|text| text.parse().ok()).collect::<Option<Vec<i64>>>()?;
     counts.sort_unstable();
-    let typical = *counts.get(counts.len() / 2)?;
+    // Past the zeros that stand for "never", and short of the values that stand for "always".
+    let typical = *counts.get(counts.len() * 3 / 4)?;
     if has_word(column, "date day dob birthday on") && (366..DAYS_MAX).contains(&typical.unsigned_abs()) {
         return Some(("date".to_owned(), "days since 1970"));
     }

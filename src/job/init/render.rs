@@ -53,6 +53,7 @@ fn table(table: &Table) -> Vec<String> {
     lines.extend(table.from.iter().map(|from| format!("from = {}", quoted(from))));
     let caution = table.key_basis.caution().map(|caution| format!("  # {caution}"));
     lines.push(format!("key = {}{}", list(&table.key), caution.unwrap_or_default()));
+    lines.extend(table.key.is_empty().then(|| "history = false".to_owned()));
     if !table.needs_types.is_empty() {
         lines.push("# The feed gives no types. Uncomment those that are right, before the first sync.".to_owned());
     }

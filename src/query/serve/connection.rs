@@ -6,9 +6,11 @@ use std::time::Duration;
 
 use datafusion_postgres::pgwire::api::auth::StartupHandler;
 use datafusion_postgres::pgwire::api::cancel::DefaultCancelHandler;
-use datafusion_postgres::pgwire::api::{ClientInfo, NoopHandler, PgWireConnectionState};
+use datafusion_postgres::pgwire::api::store::PortalStore;
+use datafusion_postgres::pgwire::api::{ClientInfo, ClientPortalStore, NoopHandler, PgWireConnectionState};
 use datafusion_postgres::pgwire::error::{ErrorInfo, PgWireError, PgWireResult};
 use datafusion_postgres::pgwire::messages::PgWireFrontendMessage as Message;
+use datafusion_postgres::pgwire::messages::response::TransactionStatus;
 use datafusion_postgres::pgwire::tokio::server::{negotiate_tls, process_error, process_message};
 use futures::{FutureExt, StreamExt};
 use tokio::net::TcpStream;
@@ -100,6 +102,7 @@ async fn converse_with(socket: TcpStream, server: &Arc<Server>, login: Arc<impl 
         };
         let (is_extended, limit, cancelled) =
             (message.is_extended_query(), session.timeout(), cancels.start_query().await);
+        let ends_exchange = matches!(message, Message::Sync(_) | Message::Query(_));
         let answered = tokio::select! {
             answered = std::panic::AssertUnwindSafe(answer!(message)).catch_unwind() => {
                 answered.unwrap_or_else(|_| Err(refusal("XX000", Error::storage("the query engine failed"))))
@@ -107,6 +110,10 @@ async fn converse_with(socket: TcpStream, server: &Arc<Server>, login: Arc<impl 
             _ = cancelled => Err(PgWireError::QueryCanceled),
             () = tokio::time::sleep(limit) => Err(too_slow(limit)),
         };
+        // As in PostgreSQL, a result that is half read ends with its transaction.
+        if ends_exchange && socket.transaction_status() == TransactionStatus::Idle {
+            socket.portal_store().clear_portals();
+        }
         if let Err(error) = answered {
             let told = timeout(ERROR_TIME, process_error(&mut socket, error, is_extended)).await;
             told.map_err(std::io::Error::from)??;

@@ -80,7 +80,13 @@ pub fn serve(
         cancels: Arc::new(ConnectionManager::new()),
         options,
     };
-    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES).build()?;
+    // A scan waits on a thread for its client to read, and no client's scans may leave another without one.
+    let scan_threads = server.options.clients_max * session::OPEN_RESULTS_MAX * rayon::current_num_threads() * 4;
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .enable_all()
+        .max_blocking_threads(scan_threads)
+        .thread_stack_size(STACK_BYTES)
+        .build()?;
     let outcome = runtime.block_on(accept(Arc::new(server), on_listening));
     runtime.shutdown_background();
     outcome

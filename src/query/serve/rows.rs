@@ -11,6 +11,7 @@ use datafusion_postgres::pgwire::api::portal::Format;
 use datafusion_postgres::pgwire::api::results::{FieldFormat, FieldInfo, QueryResponse};
 use datafusion_postgres::pgwire::error::PgWireResult;
 use futures::{StreamExt, TryStreamExt, stream};
+use tokio::sync::OwnedSemaphorePermit;
 
 use super::{failure, refusal};
 use crate::change::types;
@@ -40,14 +41,20 @@ fn changed_shape() -> datafusion_postgres::pgwire::error::PgWireError {
     refusal("0A000", Error::input("cached plan must not change result type").hint("prepare the statement again"))
 }
 
-/// The rows, in the types of `promised`.
-pub fn encode(batches: SendableRecordBatchStream, promised: SchemaRef, format: &Format) -> PgWireResult<QueryResponse> {
+/// The rows, in the types of `promised`. `permit` is held for as long as they are.
+pub fn encode(
+    batches: SendableRecordBatchStream,
+    promised: SchemaRef,
+    format: &Format,
+    permit: OwnedSemaphorePermit,
+) -> PgWireResult<QueryResponse> {
     if batches.schema().fields().len() != promised.fields().len() {
         return Err(changed_shape());
     }
     let fields = Arc::new(fields(&promised, format)?);
     let described = fields.clone();
     let rows = batches.then(move |batch| {
+        let _held = &permit;
         let batch = batch.map_err(Error::from).and_then(|batch| conform(&batch, &promised, &fields));
         let rows = batch.map(|batch| stream::iter(encode_recordbatch(fields.clone(), batch))).map_err(failure);
         // A client that keeps up never makes us wait, and the time limit is looked at only when we do.

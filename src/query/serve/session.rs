@@ -9,10 +9,11 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::execute_stream;
 use datafusion::prelude::SessionContext;
 use datafusion::sql::parser::Statement as Planned;
-use datafusion::sql::sqlparser::ast::{Set, Statement};
+use datafusion::sql::sqlparser::ast::{Reset, ResetStatement, Set, Statement};
 use datafusion_postgres::pgwire::api::portal::Format;
 use datafusion_postgres::pgwire::api::results::{Response, Tag};
 use datafusion_postgres::pgwire::error::PgWireResult;
+use tokio::sync::Semaphore;
 
 use super::settings::Settings;
 use super::{Server, failure, reflection, refusal, rows};
@@ -21,18 +22,22 @@ use crate::{Error, Result};
 
 /// A client may spill this many times its memory to disk.
 const SPILL_PER_MEMORY: u64 = 16;
+/// A result that is half read holds threads and rows.
+pub const OPEN_RESULTS_MAX: usize = 32;
 
 pub struct Session {
     server: Arc<Server>,
     context: SessionContext,
     settings: Settings,
+    open_results: Arc<Semaphore>,
 }
 
 /// A statement that is ready to run.
 pub enum Step {
     Query(Box<LogicalPlan>),
     Set(Box<Set>),
-    Reset,
+    /// One setting, or all.
+    Reset(Option<String>),
     Begin,
     End(&'static str),
     /// Drivers send these to tidy up, and there is nothing to tidy.
@@ -53,7 +58,12 @@ impl Session {
         let memory = server.options.memory_bytes;
         let own = runtime(memory).with_max_temp_directory_size((memory as u64).saturating_mul(SPILL_PER_MEMORY));
         let state = SessionStateBuilder::new_from_existing(server.template.clone()).with_runtime_env(own.build_arc()?);
-        Ok(Self { context: SessionContext::new_with_state(state.build()), settings: Settings::default(), server })
+        Ok(Self {
+            context: SessionContext::new_with_state(state.build()),
+            settings: Settings::default(),
+            open_results: Arc::new(Semaphore::new(OPEN_RESULTS_MAX)),
+            server,
+        })
     }
 
     /// A client can lower the server's limit, and cannot raise it.
@@ -74,7 +84,11 @@ impl Session {
             | Statement::ShowColumns { .. } => self.plan_query(statement).await,
             Statement::ShowVariable { variable } => self.settings.show(&variable),
             Statement::Set(set) => return Ok(Step::Set(Box::new(set))),
-            Statement::Discard { .. } => return Ok(Step::Reset),
+            Statement::Discard { .. } => return Ok(Step::Reset(None)),
+            Statement::Reset(ResetStatement { reset: Reset::ConfigurationParameter(name) }) => {
+                return Ok(Step::Reset(Some(name.to_string())));
+            }
+            Statement::Reset(_) => return Ok(Step::Reset(None)),
             Statement::StartTransaction { .. } => return Ok(Step::Begin),
             Statement::Commit { .. } => return Ok(Step::End("COMMIT")),
             Statement::Rollback { savepoint: None, .. } => return Ok(Step::End("ROLLBACK")),
@@ -102,16 +116,20 @@ impl Session {
         let done = |tag| Response::Execution(Tag::new(tag));
         Ok(match step {
             Step::Query(plan) => {
+                let permit = self.open_results.clone().try_acquire_owned().map_err(|_| {
+                    let error = Error::input(format!("a client can have only {OPEN_RESULTS_MAX} results open at once"));
+                    refusal("54000", error.hint("read or close some, or send fewer statements at a time"))
+                })?;
                 let state = self.context.state();
                 let physical = state.create_physical_plan(&plan).await.map_err(failure)?;
                 let batches = execute_stream(physical, Arc::new((&state).into())).map_err(failure)?;
                 let schema = promised.unwrap_or_else(|| plan.schema().inner().clone());
-                Response::Query(rows::encode(batches, schema, format)?)
+                Response::Query(rows::encode(batches, schema, format, permit)?)
             }
             Step::Set(set) => self.settings.set(&set).map(|()| done("SET")).map_err(|error| refusal("22023", error))?,
-            Step::Reset => {
-                self.settings.reset();
-                done("DISCARD")
+            Step::Reset(name) => {
+                self.settings.reset(name.as_deref());
+                done("RESET")
             }
             Step::Begin => Response::TransactionStart(Tag::new("BEGIN")),
             Step::End(tag) => Response::TransactionEnd(Tag::new(tag)),

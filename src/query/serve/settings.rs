@@ -56,8 +56,8 @@ impl Settings {
         parse_timeout(self.values().get("statement_timeout")?).filter(|limit| !limit.is_zero())
     }
 
-    pub fn reset(&self) {
-        self.values().clear();
+    pub fn reset(&self, only: Option<&str>) {
+        self.values().retain(|name, _| only.is_some_and(|only| !only.eq_ignore_ascii_case(name)));
     }
 
     pub fn set(&self, set: &Set) -> Result<()> {

@@ -25,7 +25,11 @@ fn init_then_sync_works_for_every_format() {
             "a.jsonl",
             r#"{"id":1,"table_name":"orders","operation":"INSERT","data":{"id":1,"v":"b"},"changed_at":"2026-01-01 10:00:00"}"#,
         ),
-        ("sqlserver", "orders_CT.csv", "__$start_lsn,__$seqval,__$operation,id,v\n0x02,0x01,4,1,b\n0x01,0x01,2,1,a\n"),
+        (
+            "sqlserver",
+            "orders_CT.csv",
+            "__$start_lsn,__$seqval,__$operation,id,v\n0x0000002A00000F100002,0x0000002A00000F100002,4,1,b\n",
+        ),
         ("dms", "shop/orders/20260101-101500123.csv", "Op,id,v\nI,1,a\nI,2,x\nU,1,b\nD,2,x\n"),
         (
             "datastream",

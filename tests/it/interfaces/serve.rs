@@ -96,6 +96,14 @@ async fn a_portal_gives_its_rows_a_few_at_a_time() {
     for expected in [4, 4, 2, 0] {
         assert_eq!(transaction.query_portal(&portal, 4).await.unwrap().len(), expected);
     }
+
+    let mut half_read = Vec::new();
+    for open in 0..=32 {
+        half_read.push(transaction.bind("SELECT id FROM orders", &[]).await.unwrap());
+        assert_eq!(transaction.query_portal(&half_read[open], 1).await.is_ok(), open < 32);
+    }
+    transaction.rollback().await.unwrap();
+    assert_eq!(column(&client, "SELECT 1").await, ["1"]);
 }
 
 #[tokio::test]
