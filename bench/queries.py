@@ -31,6 +31,7 @@ tables.orders = { source = "shop", key = ["order_id"], history = true }
 """
 COLUMNS = "order_id, customer_id, status, amount, email, address"
 WHEN = "TIMESTAMPTZ '2026-01-01 00:08:00+00'"
+VALID = f"_valid_from <= {WHEN} AND (_valid_to IS NULL OR _valid_to > {WHEN})"
 DELTA = "delta_scan('warehouse/history/orders')"
 # What each look-up is called, and its text for us and for DuckDB.
 QUERIES = {
@@ -40,8 +41,7 @@ QUERIES = {
     ),
     "as_of": (
         f"SELECT {COLUMNS} FROM as_of('orders', {WHEN}) WHERE order_id = {{key}}",
-        f"SELECT {COLUMNS} FROM {{table}} WHERE order_id = {{key}} AND _valid_from <= {WHEN} "
-        f"AND (_valid_to IS NULL OR _valid_to > {WHEN})",
+        f"SELECT {COLUMNS} FROM {{table}} WHERE order_id = {{key}} AND {VALID}",
     ),
 }
 
@@ -149,7 +149,9 @@ def clients(rows: int) -> None:
             merging = False
         times = sorted(seconds for future in running for seconds in future.result())
     print(f"{CLIENTS} clients during 5 merges: {len(times)} queries in {time.perf_counter() - start:.1f} s, no error")
-    print(f"median {statistics.median(times) * 1000:.0f} ms, 99th percentile {times[len(times) * 99 // 100] * 1000:.0f} ms")
+    print(
+        f"median {statistics.median(times) * 1000:.0f} ms, 99th percentile {times[len(times) * 99 // 100] * 1000:.0f} ms"
+    )
 
 
 if __name__ == "__main__":

@@ -10,7 +10,10 @@ use crate::lake::{Lake, Layer, Table};
 const REFRESHES_MAX: u32 = 256;
 
 #[derive(Default)]
-pub struct Latest(Mutex<HashMap<(&'static str, String), Arc<Mutex<Option<Kept>>>>>);
+pub struct Latest(Mutex<HashMap<(&'static str, String), Slot>>);
+
+/// Each table has its own lock, so that a slow one holds up no other.
+type Slot = Arc<Mutex<Option<Kept>>>;
 
 struct Kept {
     table: Table,

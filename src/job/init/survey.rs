@@ -68,7 +68,7 @@ pub fn survey(sample: &str, folder: &Path, options: &Options<'_>) -> Result<(Vec
     let (mut groups, mut notes, mut bytes) = (IndexMap::<String, Feed>::new(), Vec::new(), 0);
     let mut first_fault = None;
     for chunk in chunks(&source, folder)? {
-        let mut chunk = chunk?;
+        let mut chunk = chunk.map_err(with_flag)?;
         let (label, pattern) = if groups.len() < GROUPS_MAX { group_of(&chunk.input) } else { Default::default() };
         let feed = groups.entry(pattern).or_insert_with(|| Feed {
             label,
@@ -102,6 +102,14 @@ fn chunks(source: &SourceConfig, folder: &Path) -> Result<impl Iterator<Item = R
     let reading = Reading { source: source.clone(), expects_json, known_columns: Vec::new() };
     let mut reader = source::open(&config, reading, &[Some(&unread)])?;
     Ok(std::iter::from_fn(move || reader.as_mut()?.next_chunk().transpose()))
+}
+
+/// There is no config yet for a hint to point at.
+fn with_flag(error: Error) -> Error {
+    match error.next_step().map(|step| step.replace("`columns`", "`--columns`")) {
+        Some(step) => error.hint(step),
+        None => error,
+    }
 }
 
 /// Decodes a chunk for these source tables.

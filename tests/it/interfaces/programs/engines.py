@@ -111,8 +111,13 @@ def main(folder: Path) -> None:
     for engine in sys.argv[1:]:
         heading, read = ENGINES[engine]
         example: dict[str, Any] = {}
-        exec(re.findall(rf"## {heading}\n\n```python\n(.*?)```", page, re.DOTALL)[0], example)
-        assert sorted(map(tuple, example["rows"])) == [(1000, "shipped"), (1001, "refunded"), (1002, "shipped"), (1004, "paid")]
+        exec(re.findall(rf"## {heading}\n\n```python\n(.*?)```", page, re.DOTALL)[0], example)  # noqa: S102
+        assert sorted(map(tuple, example["rows"])) == [
+            (1000, "shipped"),
+            (1001, "refunded"),
+            (1002, "shipped"),
+            (1004, "paid"),
+        ]
         for layer, name in (("current", "orders"), ("history", "history.orders"), ("raw", "raw.orders")):
             lines = silt(folder / "hard", "sql", "--format", "jsonl", f"SELECT * FROM {name}").splitlines()
             ours = canonical(json.loads(line, parse_float=str) for line in lines)
