@@ -104,6 +104,11 @@ impl Position {
     /// `0x00002A` and ULIDs all come out right.
     pub fn runs(&mut self, text: &str) -> &mut Self {
         let text = text.strip_prefix("0x").or_else(|| text.strip_prefix("\\x")).unwrap_or(text);
+        // One run, as most LSNs are, needs no decoding of characters.
+        if text.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
+            self.run(&text[text.bytes().take_while(|&byte| byte == b'0').count()..]);
+            return self.null();
+        }
         for (index, run) in text.split(|c: char| !c.is_alphanumeric()).enumerate() {
             if index > 0 {
                 self.0.push(':');

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use csv_core::ReadFieldResult;
-use memchr::{memchr, memrchr2};
+use memchr::{memchr, memchr_iter, memchr3, memrchr2};
 
 use super::Reading;
 use crate::change::columns::folded;
@@ -78,7 +78,8 @@ impl Layout {
             );
         }
         // Taking data for names would lose a row, and show its values in messages.
-        let is_value = |name: &String| Number::parse(name).is_some() || name.starts_with("0x") || name.contains('@');
+        let is_value =
+            |name: &String| Number::parse(name).is_some() || name.starts_with("0x") || name.find('@') > Some(0);
         let has_op = reading.source.leading_column().is_some()
             && header.first().is_some_and(|op| ["I", "U", "D"].contains(&op.as_str()));
         if has_op || (header.iter().any(is_value) && !header.iter().any(|name| known.contains(&folded(name)))) {
@@ -95,7 +96,7 @@ impl Layout {
             let end = piece.last().filter(|&&last| last == self.delimiter || last == b'\n');
             let field = &piece[..piece.len() - end.iter().len()];
             let field = if in_quotes { field } else { field.trim_ascii_start() };
-            in_quotes ^= (in_quotes || field.starts_with(b"\"")) && memchr::memchr_iter(b'"', field).count() % 2 == 1;
+            in_quotes ^= (in_quotes || field.starts_with(b"\"")) && memchr_iter(b'"', field).count() % 2 == 1;
             plain.extend(if in_quotes { field } else { field.trim_ascii_end() }.iter().chain(end));
         }
         plain
@@ -161,6 +162,7 @@ fn first_rows(head: &[u8], delimiter: u8) -> Vec<(Vec<String>, usize)> {
 /// Reads records, and unlike the `csv` crate tells `""` from nothing, as database exports do.
 pub struct Records<'a> {
     text: &'a [u8],
+    delimiter: u8,
     reader: csv_core::Reader,
     record: Record,
 }
@@ -173,6 +175,8 @@ pub struct Record {
     bytes: Vec<u8>,
     /// Where each field ends, and whether it was quoted.
     ends: Vec<(usize, bool)>,
+    /// How many bytes lie between two fields.
+    gap: usize,
 }
 
 impl Record {
@@ -180,10 +184,11 @@ impl Record {
         self.ends.len()
     }
 
+    #[inline]
     pub fn fields(&self) -> impl Iterator<Item = (&[u8], bool)> {
         self.ends
             .iter()
-            .scan(0, |start, &(end, quoted)| Some((&self.bytes[std::mem::replace(start, end)..end], quoted)))
+            .scan(0, |start, &(end, quoted)| Some((&self.bytes[std::mem::replace(start, end + self.gap)..end], quoted)))
     }
 
     /// The row count, or the time, that `sqlcmd`, SSMS and `psql` print after the rows.
@@ -214,7 +219,7 @@ impl<'a> Records<'a> {
         // The reader drops a BOM from the first bytes that it sees, wherever in the file those are.
         reader.read_field(b"\n", &mut [0]);
         reader.set_line(1);
-        Self { text, reader, record: Record::default() }
+        Self { text, delimiter, reader, record: Record::default() }
     }
 
     pub fn next(&mut self) -> Option<&Record> {
@@ -226,6 +231,16 @@ impl<'a> Records<'a> {
         self.reader.set_line(self.reader.line() + newlines);
         record.line = self.reader.line() - 1;
         record.ends.clear();
+        // Most lines have no quote, and need only be split.
+        let rest = &self.text[start..];
+        if let Some(end) = memchr3(b'\n', b'\r', b'"', rest).filter(|&end| rest[end] != b'"') {
+            record.bytes.clear();
+            record.bytes.extend_from_slice(&rest[..end]);
+            record.ends.extend(memchr_iter(self.delimiter, &rest[..end]).chain([end]).map(|end| (end, false)));
+            (record.span, record.gap) = (start..start + end + 1, 1);
+            self.reader.set_line(self.reader.line() + u64::from(rest[end] == b'\n'));
+            return Some(record);
+        }
         let (mut at, mut written, mut quoted) = (start, 0, self.text[start] == b'"');
         loop {
             let (result, read, wrote) = self.reader.read_field(&self.text[at..], &mut record.bytes[written..]);
@@ -241,7 +256,7 @@ impl<'a> Records<'a> {
             }
         }
         record.ends.push((written, quoted));
-        record.span = start..at;
+        (record.span, record.gap) = (start..at, 0);
         Some(record)
     }
 }

@@ -105,7 +105,10 @@ impl OpenInput {
 
     pub fn next_chunk(&mut self, tables: &Arc<[usize]>) -> Result<Option<Chunk>> {
         let next = self.next_body().map_err(|error| unreadable(error, &self.input.name))?;
-        let owed = std::mem::take(&mut self.owes_chunk).then(|| (1, Body::Json(bytes::Bytes::new()), 0));
+        let owed = std::mem::take(&mut self.owes_chunk).then(|| match &self.content {
+            Content::Text(text) => (1, text.empty_body(), 0),
+            _ => (1, Body::Json(bytes::Bytes::new()), 0),
+        });
         let Some((first_line, body, size)) = next.or(owed) else { return Ok(None) };
         let size = size.min(self.size_left);
         self.size_left -= size;

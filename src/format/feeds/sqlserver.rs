@@ -27,7 +27,7 @@ const TIMES: [&str; 2] = ["__$commit_time", "tran_end_time"];
 fn read(frame: Frame, source: &SourceConfig, _: &Input) -> Result<(Changes, Faults)> {
     let codes = frame.require(source.op.as_deref().unwrap_or(OPERATION), "op")?.text()?;
     // Operation 3 is the row before an update. A change of a unique column comes as 1 and 2 instead.
-    let keep: BooleanArray = codes.iter().map(|code| Some(code.map(str::trim) != Some("3"))).collect();
+    let keep: BooleanArray = codes.iter().map(|code| Some(code.map(str::trim_ascii) != Some("3"))).collect();
     let rows = frame.len();
     let frame = Changes::new(frame, vec![Op::Update; rows]).filter(&keep)?.frame;
     let mut faults = Faults::new();
@@ -46,7 +46,7 @@ fn read(frame: Frame, source: &SourceConfig, _: &Input) -> Result<(Changes, Faul
 }
 
 fn operation(code: &str) -> Option<Op> {
-    match code.trim() {
+    match code.trim_ascii() {
         "1" => Some(Op::Delete),
         "2" => Some(Op::Insert),
         "4" | "5" => Some(Op::Update),
@@ -61,7 +61,7 @@ fn is_data(column: &Column) -> bool {
 /// The bytes of a binary value: hex with or without `0x`, or the base64 of `FOR JSON`.
 fn bytes_of(text: &str, bytes: &mut Vec<u8>) -> Option<()> {
     use base64::Engine;
-    let digits = text.trim().trim_start_matches("0x").trim_start_matches("0X");
+    let ([b'0', b'x' | b'X', digits @ ..] | digits) = text.trim_ascii().as_bytes();
     bytes.resize(digits.len() / 2, 0);
     hex::decode_to_slice(digits, bytes).ok().or_else(|| {
         bytes.clear();
@@ -84,7 +84,7 @@ fn positions(frame: &Frame, ops: &[Op], faults: &mut Faults) -> Result<StringArr
     };
     for (row, &op) in ops.iter().enumerate() {
         let start = lsn(&starts, row, position.begin(Phase::Stream));
-        position.integer(commands.value(row).trim().parse().unwrap_or(0));
+        position.integer(commands.value(row).trim_ascii().parse().unwrap_or(0));
         let sequence = if sequences.is_valid(row) { lsn(&sequences, row, &mut position) } else { Some(()) };
         if starts.is_null(row) {
             faults.push((row, null_position(START)));

@@ -81,6 +81,13 @@ fn identities(changes: &Changes, key: &[String]) -> Result<Vec<u128>> {
 pub fn distinct_keys(changes: &Changes, key: &[String]) -> Result<(Vec<u128>, Faults)> {
     let (mut keys, mut repeats) = (Vec::new(), Faults::new());
     if matches!(changes.context, Context::WholeTable(_)) && !key.is_empty() {
+        // A stray line of text must not pass for a header with no rows, and so empty the table.
+        if let Some(name) =
+            key.iter().find(|name| changes.frame.find(name).is_none() && !changes.frame.columns.is_empty())
+        {
+            return Err(Error::stopped(format!("the file has no column `{name}`, which `key` names"))
+                .hint("mend it, or move it out of `path`"));
+        }
         let mut seen = Keys::with_capacity_and_hasher(changes.len(), Default::default());
         for (row, key) in identities(changes, key)?.into_iter().enumerate() {
             if seen.insert(key) { keys.push(key) } else { repeats.push((row, repeated_key())) }

@@ -148,6 +148,11 @@ impl Text {
         Mark { identity: 0, offset: self.offset, lines: self.lines, digest: self.digest.digest() }
     }
 
+    /// No records, but with the header if there is one.
+    pub fn empty_body(&self) -> Body {
+        self.csv.clone().map_or(Body::Json(Default::default()), |layout| Body::Csv(layout, Default::default()))
+    }
+
     pub fn has_news(&self) -> bool {
         self.offset > self.resumed_at || !self.buffer.trim_ascii().is_empty()
     }

@@ -74,6 +74,20 @@ fn fuzz_csv_cutting() {
     fuzz::run(&samples, |_, text, random| {
         let cut = random.usize(..=text.len());
         drop(in_two_runs(text, "a.csv", cut));
+        let (mut reader, mut field, mut plain) = (csv_core::Reader::new(), vec![0; text.len() + 1], Vec::new());
+        let mut rest = &[b"\n", text].concat()[..];
+        loop {
+            let (mut result, read, wrote) = reader.read_field(rest, &mut field);
+            rest = &rest[read..];
+            if result == csv_core::ReadFieldResult::InputEmpty {
+                result = reader.read_field(&[], &mut [0]).0;
+            }
+            if result == csv_core::ReadFieldResult::End {
+                break;
+            }
+            plain.push(field[..wrote].to_vec());
+        }
+        assert_eq!(records(text).concat(), plain);
         let end = layout.end_of_records(&text[..cut], false);
         assert_eq!([records(&text[..end]), records(&text[end..])].concat(), records(text), "cut at {cut}");
     });

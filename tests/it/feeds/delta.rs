@@ -52,3 +52,27 @@ async fn a_table_that_was_made_again_stops_its_readers() {
     append(&sandbox, &[(2, "b")]).await;
     sandbox.fails(&["sync"], 1, &["not the Delta table that was read before"]);
 }
+
+#[test]
+fn rows_behind_a_deletion_vector_are_not_read() {
+    let upstream = Sandbox::new("format = 'rows'\nop = 'op'", "key = ['id']");
+    let sandbox = Sandbox::new("format = 'delta-cdf'", "key = ['id']");
+    let table = upstream.path("warehouse/current/orders");
+    let config = std::fs::read_to_string(sandbox.path("silt.toml")).unwrap();
+    sandbox.write("silt.toml", config.replace("inbox", table.to_str().unwrap()));
+    let first: String = (0..1000).map(|id| format!("c,{id},a\n")).collect();
+    for (name, changes) in [("1.csv", &first[..]), ("2.csv", "d,5,\nu,6,b\n"), ("3.csv", "d,7,\n")] {
+        upstream.write(&format!("inbox/{name}"), format!("op,id,v\n{changes}"));
+        upstream.run(&["sync"]);
+        sandbox.run(&["sync"]);
+        assert_eq!(rows(&sandbox), rows(&upstream), "{name}");
+    }
+    assert!(
+        std::fs::read_dir(table).unwrap().any(|entry| entry
+            .unwrap()
+            .path()
+            .to_str()
+            .unwrap()
+            .contains("deletion_vector"))
+    );
+}

@@ -98,6 +98,24 @@ fn avro_gives_its_types_and_is_read_from_where_it_stopped() {
 }
 
 #[test]
+fn debezium_avro_keeps_its_logical_types() {
+    let schema = r#"{"type":"record","name":"Envelope","namespace":"shop","fields":[
+        {"name":"before","type":["null",{"type":"record","name":"Value","fields":[{"name":"id","type":"int"},
+            {"name":"v","type":{"type":"long","connect.name":"io.debezium.time.MicroTimestamp"}}]}]},
+        {"name":"after","type":["null","Value"]},
+        {"name":"source","type":{"type":"record","name":"Source","fields":[{"name":"lsn","type":"long"}]}},
+        {"name":"op","type":"string"}]}"#;
+    // The crate's writer would drop `connect.name`, so the file is put together here.
+    let long = |value: usize| [(value * 2 % 128 + 128) as u8, (value * 2 / 128) as u8];
+    let datum = b"\0\x02\x02\x04\x12\x02c";
+    let head = [b"Obj\x01\x02\x16avro.schema", &long(schema.len())[..], schema.as_bytes(), &[0; 17]].concat();
+    let sandbox = Sandbox::debezium("");
+    sandbox.write("inbox/1.avro", [&head[..], &long(1), &long(datum.len()), datum, &[0; 16]].concat());
+    sandbox.run(&["sync"]);
+    assert_eq!(rows(&sandbox), ["1,1970-01-01T00:00:00.000002"]);
+}
+
+#[test]
 fn pubsub_and_kcat_wrappers_are_taken_off() {
     let event = events("c(1,a)@1")[0].to_string();
     let schema = r#"{"type":"record","name":"PubsubMessage","fields":[{"name":"data","type":"bytes"}]}"#;

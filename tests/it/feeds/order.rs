@@ -125,6 +125,7 @@ fn snapshots_may_repeat_grow_or_be_empty() {
     }
     sandbox.run(&["verify"]);
     refused("format = 'snapshot'", "1.csv", "id,v\n1,a\n1,b\n", &["1.csv:3", "twice"]);
+    refused("format = 'snapshot'", "note.txt", "Exports go here\n", &["no column `id`"]);
     refused("format = 'snapshot'", "1.csv", "id,v\n1,a\n2", &["cut short"]);
     refused("format = 'snapshot'", "1.json", "[{\"id\":1},\n", &["cut short"]);
 }

@@ -121,10 +121,13 @@ impl Debezium {
         let mut placed = Placed::default();
         let position = self.order.position(json, op, |position| {
             placed = source.place(op, envelope.transaction.filter(|_| !is_flat), position)?;
-            match placed.is_adrift && op != Op::Read {
-                true if is_flat => Ok(None),
-                true => Err(null_position("source.lsn")),
-                false => Ok(Some(Step::removals_first(op))),
+            match placed.is_adrift {
+                true if is_flat => {
+                    placed.mark = Mark::None;
+                    Ok(None)
+                }
+                true if op != Op::Read => Err(null_position("source.lsn")),
+                _ => Ok(Some(Step::removals_first(op))),
             }
         })?;
         let event = Event { position, time, lsn: placed.lsn, mark: placed.mark, ..Event::new(op) };
