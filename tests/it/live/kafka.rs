@@ -234,3 +234,15 @@ fn avro_is_read_in_each_framing_with_the_registrys_types() {
     kafka.put([&[0, 0, 0, 0, 8][..], &datum(4)].concat());
     silt.fails(&["sync"], 1, &["orders/0:3", "has no schema 8"]);
 }
+
+#[test]
+fn bad_messages_can_be_quarantined() {
+    let kafka = Kafka::new(1);
+    kafka.put(b"\0\0\0\0\x01abc");
+    kafka.put("{\"op\":");
+    kafka.play("orders", 0, "c(1,a)@1");
+    let silt = project(&kafka.source(&format!("{DEBEZIUM}\non_error = 'quarantine'")), "key = 'id'");
+    assert_eq!(synced(&silt), ["1,a"]);
+    let rejected = silt.sql("SELECT * FROM rejected.shop");
+    assert!(rejected.len() == 2 && rejected.iter().any(|row| row.contains("AAAAAAFhYmM=")), "{rejected:?}");
+}

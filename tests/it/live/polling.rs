@@ -150,7 +150,7 @@ fn kills_and_crashes_lose_and_repeat_nothing(kind: Kind) {
             let done = &done;
             scope.spawn(move || write_until(done, url, writer));
         }
-        let mut disturb = std::panic::AssertUnwindSafe(|| {
+        let disturb = std::panic::AssertUnwindSafe(|| {
             for round in 1..=rounds {
                 sync_and_kill(&db.silt, &mut random);
                 match round % 16 {
@@ -160,7 +160,7 @@ fn kills_and_crashes_lose_and_repeat_nothing(kind: Kind) {
                 }
             }
         });
-        let outcome = std::panic::catch_unwind(move || disturb());
+        let outcome = std::panic::catch_unwind(disturb);
         done.store(true, Ordering::Relaxed);
         outcome.unwrap();
     });
@@ -223,6 +223,6 @@ fn sqlite_values_are_the_same_from_a_snapshot_and_from_triggers() {
     db.install_triggers(&[]);
     db.run(&format!("INSERT INTO orders VALUES (2, {values})"));
     db.silt.run(&["sync"]);
-    let rows = db.silt.sql("SELECT r, b, i, length(t), n, count(*) FROM orders GROUP BY r, b, i, t, n");
-    assert_eq!(rows, ["0.30000000000000004,00ff,9007199254740993,4,,2"]);
+    let rows = db.silt.sql("SELECT CAST(r AS DOUBLE), b, i, length(t), n, count(*) FROM orders GROUP BY r, b, i, t, n");
+    assert_eq!(rows, ["0.30000000000000004,\\x00ff,9007199254740993,4,,2"]);
 }

@@ -1,5 +1,7 @@
 //! MySQL.
 
+use std::collections::BTreeSet;
+
 use arrow::datatypes::DataType;
 use futures::{StreamExt, TryStreamExt};
 use mysql_async::prelude::Queryable;
@@ -18,6 +20,13 @@ const ROWS_PER_WAIT: usize = 256;
 const SESSION: &str = "SET NAMES utf8mb4; SET time_zone = '+00:00', autocommit = 1, net_write_timeout = 600; \
                        SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED, READ ONLY; \
                        /*!80003 SET information_schema_stats_expiry = 0 */";
+/// The threads that are writing. The query's own lock shows that locks are being recorded at all.
+const LOCKS: &str = "
+    SELECT IF(lock_type = 'SHARED_READ', 'own', owner_thread_id) FROM performance_schema.metadata_locks
+    WHERE object_type = 'TABLE' AND NOT @@read_only
+      AND (lock_type NOT IN ('SHARED', 'SHARED_HIGH_PRIO', 'SHARED_READ') OR object_name = 'metadata_locks')";
+/// After a restart it holds the locks of prepared transactions, whose own threads are gone.
+const MAIN_THREAD: &str = "1";
 
 pub struct Mysql {
     /// Always there, until it is taken to say goodbye.
@@ -124,16 +133,12 @@ impl Database for Mysql {
     /// A writer holds a metadata lock on the table from before it takes an id until it ends. InnoDB's own
     /// list of transactions will not do: it is a cache, which is not refreshed while anyone keeps reading it.
     fn writers(&mut self) -> Result<Option<Vec<String>>> {
-        let locks = self.rows(
-            "SELECT IF(lock_type = 'SHARED_READ', '', CONCAT_WS('/', owner_thread_id, owner_event_id, object_instance_begin))
-             FROM performance_schema.metadata_locks
-             WHERE object_type = 'TABLE' AND NOT @@read_only
-               AND (lock_type NOT IN ('SHARED', 'SHARED_HIGH_PRIO', 'SHARED_READ') OR object_name = 'metadata_locks')",
-        );
-        // This query's own lock shows that locks are being recorded. It may also be refused, for want of a grant.
-        let (own, writers): (Vec<_>, Vec<_>) =
-            locks.into_iter().flatten().flatten().flatten().partition(String::is_empty);
-        Ok((!own.is_empty()).then_some(writers))
+        // Twice, since XA PREPARE moves a lock, which one scan could miss. Only its thread stays the same.
+        let (Ok(first), Ok(second)) = (self.rows(LOCKS), self.rows(LOCKS)) else { return Ok(None) };
+        let (own, writers): (BTreeSet<_>, BTreeSet<_>) =
+            [first, second].into_iter().flatten().flatten().map(Option::unwrap_or_default).partition(|owner| owner == "own");
+        let can_follow = !own.is_empty() && !writers.contains("") && !writers.contains(MAIN_THREAD);
+        Ok(can_follow.then(|| writers.into_iter().collect()))
     }
 
     fn last_id(&mut self, table: &Name, _column: &str) -> Result<Option<i64>> {
