@@ -106,8 +106,15 @@ def time_dlt(url: str, events: int) -> None:
         seconds = []
         for _ in range(3):
             with tempfile.TemporaryDirectory() as folder:
-                command = [os.environ["DLT_PYTHON"], "-c", DLT, url.replace("postgres:", "postgresql:"), backend, folder]
-                environment = {**os.environ, "RUNTIME__DLTHUB_TELEMETRY": "false"}
+                command = [
+                    os.environ["DLT_PYTHON"],
+                    "-c",
+                    DLT,
+                    url.replace("postgres:", "postgresql:"),
+                    backend,
+                    folder,
+                ]
+                environment = {**os.environ, "RUNTIME__DLTHUB_TELEMETRY": "false", "RUNTIME__LOG_LEVEL": "ERROR"}
                 taken, rows = subprocess.check_output(command, env=environment, text=True).split()
             assert int(rows) == events
             seconds.append(float(taken))
