@@ -53,7 +53,9 @@ impl Table {
         }
         let unused: Vec<String> = unused.into_iter().map(|entry| entry.path).collect();
         self.store().delete(&unused)?;
-        self.store().delete(&expired_log(log, now_ms - LOG_RETENTION_MS))?;
+        // Readers find a checkpoint through its pointer, and a crash can leave one that has none.
+        let found = self.checkpoint.map_or(0, |checkpoint| checkpoint.version);
+        self.store().delete(&expired_log(log, now_ms - LOG_RETENTION_MS, found))?;
         Ok(unused.len())
     }
 
@@ -133,12 +135,16 @@ fn may_take(name: &str) -> bool {
     is_ours || name.ends_with(".tmp") || !name.starts_with(['_', '.'])
 }
 
-/// The log before the newest checkpoint that is itself older than the cutoff, oldest first.
-fn expired_log(mut log: Vec<Entry>, cutoff_ms: i64) -> Vec<String> {
+/// The log before the newest checkpoint that is itself older than the cutoff and within the limit, oldest first.
+fn expired_log(mut log: Vec<Entry>, cutoff_ms: i64, version_max: u64) -> Vec<String> {
     log.sort_by(|a, b| a.path.cmp(&b.path));
     let old_checkpoints =
         log.iter().filter(|entry| entry.modified_ms < cutoff_ms).filter_map(|entry| Checkpoint::named(&entry.path));
-    let first_kept = old_checkpoints.map(|checkpoint| checkpoint.version).max().unwrap_or(0);
+    let first_kept = old_checkpoints
+        .map(|checkpoint| checkpoint.version)
+        .filter(|&version| version <= version_max)
+        .max()
+        .unwrap_or(0);
     log.into_iter()
         .map(|entry| entry.path)
         .filter(|path| log::version_of(path).is_some_and(|(version, _)| version < first_kept))

@@ -118,3 +118,24 @@ fn a_store_that_ignores_conditions_is_refused_before_any_commit() {
     assert!(world.check().unwrap_err().contains("ignores conditional puts"));
     assert!(!world.start_healthy().lake.open(crate::lake::Layer::Raw, "orders").unwrap().exists());
 }
+
+/// One of these failures leaves a checkpoint with no pointer, which the log must not be cut back to.
+#[test]
+fn every_write_of_maintain_can_fail_a_month_before_the_log_expires() {
+    for write in 0.. {
+        let (mut world, mut random) = (World::new(Kind::History, None), Rng::with_seed(1));
+        for _ in 0..2 {
+            world.deliver(&mut random);
+            world.check().unwrap();
+        }
+        let plan = Plan { at_write: Some((write, store::Fault::Refused)), dies: true, ..Plan::default() };
+        let client = Client::new(&world.bucket, plan, 0);
+        let _ = world.start(client.clone()).maintain(Duration::MAX);
+        world.pass(31 * DAY_MICROS);
+        world.deliver(&mut random);
+        world.check().unwrap_or_else(|difference| panic!("write {write}: {difference}"));
+        if client.writes.load(Ordering::SeqCst) <= write {
+            break;
+        }
+    }
+}
