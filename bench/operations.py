@@ -24,6 +24,8 @@ from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from deltalake import DeltaTable
+
 EVENTS_PER_SYNC = 10
 KEYS = 10_000
 
@@ -70,6 +72,11 @@ def deliver(folder: Path, run: int, events: int = EVENTS_PER_SYNC) -> Path:
     return path
 
 
+def live_files(folder: Path) -> int:
+    layers = ["raw", "current", "history"]
+    return sum(len(DeltaTable(folder / "warehouse" / layer / "orders").file_uris()) for layer in layers)
+
+
 def year(folder: Path, until: int) -> None:
     """Each input file is deleted once it is read, as a lifecycle rule would: `idle` measures the cost of listing."""
     configure(folder)
@@ -80,7 +87,7 @@ def year(folder: Path, until: int) -> None:
             path = deliver(folder, run)
             took = timed_sync(folder)
             path.unlink()
-            files = json.loads(silt(folder, "status", "--json"))["tables"][0]["files"] if run % 37 == 0 else 0
+            files = live_files(folder) if run % 37 == 0 else 0
             runs.append({"ms": took, "files": files})
             out.write(json.dumps(runs[-1]) + "\n")
     if len(runs) >= 250:
@@ -97,9 +104,11 @@ def idle(folder: Path, files: int) -> None:
             deliver(folder, run, events=1)
         silt(folder, "sync")
     listing = ["find", "inbox", "-type", "f", "-printf", "%p %s %C@\n"]
-    jobs = {
+    jobs: dict[str, Callable[[], float]] = {
         "idle sync": lambda: timed_sync(folder),
-        "find": lambda: milliseconds(lambda: subprocess.run(listing, cwd=folder, check=True, stdout=subprocess.DEVNULL)),
+        "find": lambda: milliseconds(
+            lambda: subprocess.run(listing, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+        ),
     }
     for name, job in jobs.items():
         print(f"{name}: {statistics.median(job() for _ in range(9)):.0f} ms for {files} files")
@@ -162,7 +171,9 @@ def s3(folder: Path, syncs: int) -> None:
             counts = Counter(request for _, requests in runs for request in requests)
             each = ", ".join(f"{count / len(runs):.1f} {name}" for name, count in counts.most_common())
             mean = statistics.mean(took for took, _ in runs)
-            print(f"{kind} sync, {1000 * delay:.0f} ms added: {mean:.0f} ms, {counts.total() / len(runs):.0f} requests ({each})")
+            print(
+                f"{kind} sync, {1000 * delay:.0f} ms added: {mean:.0f} ms, {counts.total() / len(runs):.0f} requests ({each})"
+            )
 
 
 def main() -> None:
