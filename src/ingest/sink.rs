@@ -212,7 +212,9 @@ impl<'a> Sink<'a> {
         let (mut positions, mut clears_below) = (StringBuilder::new(), Vec::new());
         for (row, (given, time)) in changes.positions.iter().zip(&changes.times).enumerate() {
             let placing = given
-                .map(|given| snapshots.place(changes.marks[row], given, time.unwrap_or(self.now_micros), batch))
+                .map(|given| {
+                    snapshots.place(changes.ops[row], changes.marks[row], given, time.unwrap_or(self.now_micros), batch)
+                })
                 .unwrap_or_default();
             positions.append_option(placing.position.as_deref().or(given));
             clears_below.extend(placing.clears_below.map(|floor| (row, floor)));

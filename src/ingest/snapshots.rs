@@ -5,8 +5,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::change::position;
 use crate::change::time::SECOND;
+use crate::change::{Op, position};
 use crate::format::Mark;
 
 /// A transaction that was open during a snapshot commits no earlier than this before the snapshot's time.
@@ -58,7 +58,7 @@ impl SnapshotLog {
     }
 
     /// Takes in the next event, in the order of ingest.
-    pub fn place(&mut self, mark: Mark, given: &str, time: i64, batch: i64) -> Placing {
+    pub fn place(&mut self, op: Op, mark: Mark, given: &str, time: i64, batch: i64) -> Placing {
         let mut placing = Placing::default();
         let completed = match mark {
             Mark::SnapshotRow | Mark::LastSnapshotRow => {
@@ -78,7 +78,10 @@ impl SnapshotLog {
                 followed.filter(|snapshot| position::fields(own) >= position::fields(&snapshot.position))
             }
         };
-        if let Some(snapshot) = completed.filter(|snapshot| snapshot.is_later && !snapshot.is_complete) {
+        // A truncate's `_clears_below` is its own, so the change after it ends the snapshot.
+        if let Some(snapshot) =
+            completed.filter(|snapshot| snapshot.is_later && !snapshot.is_complete && op != Op::Truncate)
+        {
             snapshot.is_complete = true;
             placing.clears_below = Some(position::in_stream(&snapshot.position, None));
         }

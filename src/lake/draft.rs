@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
+use bytes::Bytes;
 use rayon::prelude::*;
 use roaring::RoaringBitmap;
 use serde::Serialize;
@@ -19,6 +20,7 @@ use crate::{Error, ErrorKind, Result};
 
 /// How much of a file is in memory while it is rewritten.
 const REWRITE_BYTES_MAX: usize = 64 << 20;
+const PUTS_MAX: u64 = 4;
 /// The operation of a commit that moves rows between files and changes none.
 pub(super) const OPTIMIZE: &str = "OPTIMIZE";
 
@@ -186,8 +188,9 @@ impl Draft {
     /// unless that one cannot have changed what this one should do.
     pub fn commit(mut self, operation: &'static str) -> Result<Table> {
         self.save_masks()?;
-        let actions = self.actions(operation)?;
-        let content = bytes::Bytes::from(log::print(&actions)?);
+        let id = uuid::Uuid::new_v4().to_string();
+        let actions = self.actions(operation, &id)?;
+        let content = Bytes::from(log::print(&actions)?);
         let named: HashSet<String> =
             actions.iter().filter_map(|action| Some(self.path_of(&action.add.as_ref()?.path))).collect();
         let mut table = self.base.clone();
@@ -195,14 +198,12 @@ impl Draft {
             // From here an error may hide a commit that landed, whose files must stay.
             let staged = std::mem::take(&mut self.staged);
             let path = log::commit_path(&table.root, table.next_version);
-            let put = self.store().put_new(&path, content.clone());
-            if matches!(put, Ok(true)) || self.store().read_if_there(&path)?.is_some_and(|found| found == content) {
+            if self.claim(&path, &content, &id)? {
                 self.staged = staged.into_iter().filter(|path| !named.contains(path)).collect();
                 table.advance(actions, content.len());
                 table.schema = self.next.schema.clone();
                 return Ok(table);
             }
-            put?;
             self.staged = staged;
             let (seen, changed_rows) = (table.next_version, table.refresh()?);
             if table.next_version == seen || !self.still_holds(&table, changed_rows, &actions) {
@@ -213,6 +214,26 @@ impl Draft {
                 .hint("run again"));
             }
         }
+    }
+
+    /// Writes a commit, and says whether the one at `path` is ours. A failed or refused write may have
+    /// landed with its reply lost, or may still be on its way, so only the file itself can say.
+    fn claim(&self, path: &str, content: &Bytes, id: &str) -> Result<bool> {
+        let mut failure =
+            Error::storage(format!("{} is taken, but cannot be read", self.store().locate(path))).hint("run again");
+        for attempt in 0..PUTS_MAX {
+            std::thread::sleep(std::time::Duration::from_millis(attempt * attempt * 20));
+            match self.store().put_new(path, content.clone()) {
+                Ok(true) => return Ok(true),
+                Ok(false) => {}
+                Err(error) if error.kind() == ErrorKind::Storage => failure = error,
+                Err(error) => return Err(error),
+            }
+            if let Some(found) = self.store().read_if_there(path)? {
+                return Ok(memchr::memmem::find(&found, id.as_bytes()).is_some());
+            }
+        }
+        Err(failure)
     }
 
     /// Whether these actions mean on `latest` what they meant on the version that they were planned for.
@@ -243,14 +264,14 @@ impl Draft {
         Ok(())
     }
 
-    fn actions(&mut self, operation: &'static str) -> Result<Vec<Action>> {
+    fn actions(&mut self, operation: &'static str, id: &str) -> Result<Vec<Action>> {
         let (now_ms, data_change) = (self.lake.now_ms(), operation != OPTIMIZE);
         let mut actions = vec![Action::from(CommitInfo {
             timestamp: Some(now_ms),
             operation,
             operation_parameters: BTreeMap::new(),
             engine_info: concat!("siltline/", env!("CARGO_PKG_VERSION")),
-            txn_id: uuid::Uuid::new_v4().to_string(),
+            txn_id: id.to_owned(),
         })];
         let needed = protocol::needed(self.schema(), self.uses_deletion_vectors());
         if !self.base.exists() || needed != protocol::needed(self.base.schema(), self.base.uses_deletion_vectors()) {

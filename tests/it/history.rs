@@ -162,6 +162,18 @@ fn an_initial_export_ranks_below_every_change() {
 }
 
 #[test]
+fn a_truncate_right_after_a_second_snapshot_is_applied() {
+    let sandbox = Sandbox::debezium("snapshots = 'complete'");
+    for position in [5, 50] {
+        let mut row = envelope("r", position, json!({ "id": 1 }));
+        row["source"]["snapshot"] = json!("true");
+        sandbox.deliver(&[row]);
+    }
+    sandbox.play("t()@60 | c(2,a)@61");
+    assert_eq!(sandbox.sql("SELECT id FROM orders"), ["2"]);
+}
+
+#[test]
 fn a_log_that_starts_again_is_noticed_even_within_one_batch() {
     let sandbox = Sandbox::debezium("history = true");
     let mut both = events("c(1,a)@900 u(1,b)@4");

@@ -114,7 +114,7 @@ pub struct CommitInfo {
     pub operation_parameters: BTreeMap<String, String>,
     #[serde(skip_deserializing)]
     pub engine_info: &'static str,
-    /// Makes each commit's bytes its own, so that a writer can recognise one whose reply was lost.
+    /// Lets a writer recognise a commit of its own whose reply was lost.
     #[serde(skip_deserializing)]
     pub txn_id: String,
 }

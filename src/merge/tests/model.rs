@@ -68,7 +68,11 @@ pub fn end_of_snapshot(delivered: &[Change], rules: Rules) -> Option<Change> {
     let start = delivered.iter().position(|change| !rules.is_flat && change.op == Op::Read && change.place.0 > 0)?;
     let place = delivered[start].place;
     let ends = |change: &&Change| {
-        if change.op == Op::Read { change.is_last_of_snapshot && change.place == place } else { change.place > place }
+        if change.op == Op::Read {
+            change.is_last_of_snapshot && change.place == place
+        } else {
+            change.op != Op::Truncate && change.place > place
+        }
     };
     let end = delivered[start..].iter().find(ends).filter(|_| rules.snapshots_are_complete)?;
     Some(Change { op: Op::Truncate, key: -1, place, is_last_of_snapshot: true, ..end.clone() })
