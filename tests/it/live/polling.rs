@@ -38,6 +38,7 @@ for_each_database!(
     a_plain_table_is_polled_by_time,
     a_long_log_with_sparse_ids_is_read_whole,
     kills_and_crashes_lose_and_repeat_nothing,
+    run_recovers_from_a_crash_and_status_shows_the_lag,
 );
 
 fn a_snapshot_is_followed_by_the_stream(kind: Kind) {
@@ -225,4 +226,29 @@ fn sqlite_values_are_the_same_from_a_snapshot_and_from_triggers() {
     db.silt.run(&["sync"]);
     let rows = db.silt.sql("SELECT CAST(r AS DOUBLE), b, i, length(t), n, count(*) FROM orders GROUP BY r, b, i, t, n");
     assert_eq!(rows, ["0.30000000000000004,\\x00ff,9007199254740993,4,,2"]);
+}
+
+fn lag(db: &Database) -> serde_json::Value {
+    let status: serde_json::Value = serde_json::from_str(&db.silt.run(&["status", "--json"])).unwrap();
+    status["tables"][0]["source_lag"].clone()
+}
+
+fn run_recovers_from_a_crash_and_status_shows_the_lag(kind: Kind) {
+    let db = Database::audited(kind);
+    db.configure(AUDIT, "key = 'id'\nschedule = '1s'");
+    db.run("INSERT INTO orders VALUES (1, 'a')");
+    db.synced();
+    db.run("INSERT INTO orders VALUES (2, 'b'), (3, 'c')");
+    assert_eq!(lag(&db), 2);
+    let mut running = db.silt.command(&["run"]).spawn().unwrap();
+    db.crash();
+    db.run("INSERT INTO orders VALUES (4, 'd')");
+    let caught_up = (0..300).any(|_| {
+        std::thread::sleep(Duration::from_millis(200));
+        db.silt.sql("SELECT count(*) FROM orders") == ["4"]
+    });
+    running.kill().unwrap();
+    running.wait().unwrap();
+    assert!(caught_up);
+    assert_eq!(lag(&db), 0);
 }

@@ -248,7 +248,11 @@ impl Polled {
         })?;
         let mut database = self.address.connect()?;
         let name = Name::new(self.address.server()?, source.table.as_deref().unwrap_or_default());
-        let relation = Relation::describe(database.as_mut(), name)?;
+        let mut relation = Relation::describe(database.as_mut(), name)?;
+        // A payload is about to be parsed, so its spaces do not matter.
+        for column in relation.columns.iter_mut().filter(|column| is_audit && column.kind == Kind::Json) {
+            column.kind = Kind::Of(arrow::datatypes::DataType::Utf8);
+        }
         let (cursor, time) = (relation.find(cursor)?, time.and_then(|time| relation.find(time).ok()));
         Ok(Poll { database, relation, source, cursor, time })
     }

@@ -113,6 +113,7 @@ impl Database for Mysql {
             let [name, declared, full, key, precision, scale] =
                 std::array::from_fn(|field| row[field].clone().unwrap_or_default());
             let kind = match declared.as_str() {
+                "json" => Kind::Json,
                 "decimal" => Kind::decimal(precision.parse().unwrap_or(0), scale.parse().unwrap_or(0)),
                 _ => Kind::Of(type_of(&declared, full.contains("unsigned"))),
             };
@@ -135,8 +136,12 @@ impl Database for Mysql {
     fn writers(&mut self) -> Result<Option<Vec<String>>> {
         // Twice, since XA PREPARE moves a lock, which one scan could miss. Only its thread stays the same.
         let (Ok(first), Ok(second)) = (self.rows(LOCKS), self.rows(LOCKS)) else { return Ok(None) };
-        let (own, writers): (BTreeSet<_>, BTreeSet<_>) =
-            [first, second].into_iter().flatten().flatten().map(Option::unwrap_or_default).partition(|owner| owner == "own");
+        let (own, writers): (BTreeSet<_>, BTreeSet<_>) = [first, second]
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(Option::unwrap_or_default)
+            .partition(|owner| owner == "own");
         let can_follow = !own.is_empty() && !writers.contains("") && !writers.contains(MAIN_THREAD);
         Ok(can_follow.then(|| writers.into_iter().collect()))
     }

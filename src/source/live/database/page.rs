@@ -24,6 +24,8 @@ pub enum Kind {
     Of(DataType),
     /// A decimal whose values decide its size.
     Number,
+    /// Kept without its spaces, as it is when it comes nested in a payload.
+    Json,
 }
 
 impl Kind {
@@ -152,6 +154,7 @@ impl Page {
 fn typed(text: &StringArray, kind: &Kind) -> Option<ArrayRef> {
     let as_text = || Arc::new(text.iter().map(|text| text.map(types::canonical_number)).collect::<StringArray>()) as _;
     match kind {
+        Kind::Json => Some(Arc::new(text.iter().map(|json| json.map(without_spaces)).collect::<StringArray>())),
         Kind::Number if text.null_count() == text.len() => Some(new_null_array(&DataType::Null, text.len())),
         // NaN, and a number of over 38 digits, fit no decimal.
         Kind::Number => Some(size_of_numbers(text).and_then(|size| decimals(text, size)).unwrap_or_else(as_text)),
@@ -177,6 +180,15 @@ fn typed(text: &StringArray, kind: &Kind) -> Option<ArrayRef> {
             cast_with_options(text, data_type, &CastOptions { safe: false, ..Default::default() }).ok()
         }
     }
+}
+
+fn without_spaces(json: &str) -> String {
+    let (mut quoted, mut escaped) = (false, false);
+    let is_kept = |c: &char| {
+        (quoted, escaped) = (quoted ^ (*c == '"' && !escaped), *c == '\\' && !escaped);
+        quoted || !c.is_ascii_whitespace()
+    };
+    json.chars().filter(is_kept).collect()
 }
 
 /// `None` if `read` fails for any value.

@@ -80,7 +80,7 @@ impl Database for Postgres {
             Column {
                 declared: column.type_().name().to_owned(),
                 in_primary_key: key.iter().flatten().flatten().any(|part| *part == name),
-                kind: kind_of(column),
+                kind: if is_nested { Kind::Json } else { kind_of(column) },
                 selected: if is_nested { format!("to_jsonb({quoted})") } else { quoted },
                 name,
             }
@@ -122,6 +122,7 @@ fn kind_of(column: &tokio_postgres::Column) -> Kind {
         Type::DATE => DataType::Date32,
         Type::TIMESTAMP => types::timestamp(),
         Type::TIMESTAMPTZ => types::timestamptz(),
+        Type::JSON | Type::JSONB => return Kind::Json,
         Type::NUMERIC => {
             // Four more than the precision and scale in sixteen bits each, or -1 if there are none.
             let size = i64::from(column.type_modifier()) - 4;
