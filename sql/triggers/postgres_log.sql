@@ -16,6 +16,8 @@ DECLARE
     old_row jsonb := CASE WHEN TG_OP IN ('UPDATE', 'DELETE') THEN to_jsonb(OLD) END;
     new_row jsonb := CASE WHEN TG_OP IN ('UPDATE', 'INSERT') THEN to_jsonb(NEW) END;
     action text := lower(TG_OP);
+    same_key text := 'true';
+    heir jsonb;
 BEGIN
     FOR part IN 1 .. TG_NARGS - 1 LOOP
         IF action = 'update' AND old_row -> TG_ARGV[part] IS DISTINCT FROM new_row -> TG_ARGV[part] THEN
@@ -24,6 +26,17 @@ BEGIN
         END IF;
     END LOOP;
     INSERT INTO {{log}} (table_name, operation, data) VALUES (TG_ARGV[0], action, COALESCE(new_row, old_row));
+    -- Under a deferrable key, another row may have taken the old key already, and the delete must not undo that.
+    IF old_row IS NOT NULL AND action <> 'update' AND TG_NARGS > 1 THEN
+        IF EXISTS (SELECT FROM pg_index WHERE indrelid = TG_RELID AND NOT indimmediate) THEN
+            FOR part IN 1 .. TG_NARGS - 1 LOOP
+                same_key := format('%s AND heir.%2$I = ($1).%2$I', same_key, TG_ARGV[part]);
+            END LOOP;
+            EXECUTE format('SELECT to_jsonb(heir.*) FROM %s heir WHERE %s', TG_RELID::regclass, same_key)
+            INTO heir USING OLD;
+            INSERT INTO {{log}} (table_name, operation, data) SELECT TG_ARGV[0], 'insert', heir WHERE heir IS NOT NULL;
+        END IF;
+    END IF;
     RETURN NULL;
 END
 $silt$;

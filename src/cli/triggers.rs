@@ -7,10 +7,9 @@ use crate::config::live::{Server, Url};
 use crate::config::{Config, SourceConfig};
 use crate::lake::{Lake, Layer, store};
 use crate::query::template::Template;
-use crate::source::live::database::{Address, Column, Database, Name, Polled, Relation, identifier, literal};
+use crate::source::live::database::{Address, Column, Database, LOG, Name, Polled, Relation, identifier, literal};
 use crate::{Error, Result};
 
-const LOG: &str = "silt_changes";
 /// PostgreSQL cuts longer names short, and MySQL refuses them.
 const NAME_BYTES_MAX: usize = 63;
 
@@ -23,14 +22,14 @@ macro_rules! template {
 /// Print an audit table and triggers for PostgreSQL, MySQL or SQLite tables
 #[derive(clap::Args)]
 pub struct Options {
-    /// Tables of the database, as `table` or `schema.table` [default: those that read from the source]
+    /// Tables of the database, as `table` or `schema.table` [default: those that read from the source; with --url, all]
     #[arg(value_name = "TABLE")]
     tables: Vec<String>,
     /// The source whose database is meant, if the config has several
     #[arg(long, value_name = "NAME")]
     source: Option<String>,
     /// The database, in place of a source in the config
-    #[arg(long, conflicts_with = "source", requires = "tables")]
+    #[arg(long, conflicts_with = "source")]
     url: Option<String>,
     /// The log that all the tables write to [default: the source's `table`, or silt_changes]
     #[arg(long, value_name = "TABLE")]
@@ -92,21 +91,31 @@ fn script(
     log: &str,
     known: Vec<(String, Option<Vec<String>>)>,
 ) -> Result<String> {
-    let tables = match options.tables.is_empty() {
-        true => known.iter().map(|(name, _)| name).collect(),
-        false => options.tables.iter().collect::<Vec<_>>(),
+    let (server, mut database, mut parts) = (address.server()?, address.connect()?, indexmap::IndexSet::new());
+    let tables: Vec<String> = match (options.tables.is_empty(), &options.url) {
+        (false, _) => options.tables.clone(),
+        (true, None) => known.iter().map(|(name, _)| name.clone()).collect(),
+        (true, Some(_)) => Relation::all(database.as_mut(), server)?.iter().map(|one| one.name.to_string()).collect(),
     };
     if tables.is_empty() {
-        return Err(Error::config("no table reads from this source").hint("name one: `silt triggers orders`"));
+        return Err(Error::config("there is no table to put triggers on").hint("name one: `silt triggers orders`"));
     }
-    let (server, mut database, mut parts) = (address.server()?, address.connect()?, indexmap::IndexSet::new());
     let (for_log, for_table) = match server {
         Server::Postgres => (template!("postgres_log"), template!("postgres_table")),
         Server::Mysql => (template!("mysql_log"), template!("mysql_table")),
         _ => (template!("sqlite_log"), template!("sqlite_table")),
     };
-    for table in tables {
-        let relation = Relation::describe(database.as_mut(), Name::new(server, table))?;
+    for table in &tables {
+        let name = with_schema(database.as_mut(), Name::new(server, table))?;
+        let relation =
+            Relation::describe(database.as_mut(), Name::new(server, table)).map(|found| Relation { name, ..found })?;
+        for foreign_key in database.silent_cascades(&relation.name)? {
+            let _ = writeln!(
+                std::io::stderr(),
+                "warning: MySQL fires no trigger when the foreign key `{foreign_key}` cascades to `{table}`, so those \
+                 changes will be missed\nhint: have the application make them, or read the binlog with Debezium"
+            );
+        }
         let configured =
             known.iter().find(|(name, _)| name.eq_ignore_ascii_case(table)).and_then(|(_, key)| key.as_ref());
         let key = key_of(&relation, Some(&options.key).filter(|key| !key.is_empty()).or(configured))?;
@@ -122,24 +131,24 @@ fn key_of(relation: &Relation, named: Option<&Vec<String>>) -> Result<Vec<String
     if let Some(names) = named {
         return names.iter().map(|name| Ok(relation.columns[relation.find(name)?].name.clone())).collect();
     }
-    let key: Vec<_> =
-        relation.columns.iter().filter(|column| column.in_primary_key).map(|column| column.name.clone()).collect();
+    let key = relation.primary_key();
     match key.is_empty() {
-        true => {
-            Err(Error::config(format!("`{}` has no primary key", relation.name))
-                .hint("name its key with `--key COLUMN`"))
-        }
+        true => Err(Error::config(format!("`{}` has no primary key", relation.name))
+            .hint("name its key with `--key COLUMN`, or name only the other tables")),
         false => Ok(key),
     }
 }
 
-/// With its schema, since a trigger cannot count on its caller's.
-fn log_name(database: &mut dyn Database, server: Server, log: &str) -> Result<Name> {
-    let mut name = Name::new(server, log);
-    if name.schema.is_none() && server != Server::Sqlite {
-        name.schema =
-            database.value(if server == Server::Mysql { "SELECT DATABASE()" } else { "SELECT current_schema()" })?;
+/// A trigger cannot count on its caller's schema, and in the log `orders` would pass for `sales.orders`.
+fn with_schema(database: &mut dyn Database, name: Name) -> Result<Name> {
+    match name.schema {
+        Some(_) => Ok(name),
+        None => Ok(Name { schema: database.schema_of(&name)?, ..name }),
     }
+}
+
+fn log_name(database: &mut dyn Database, server: Server, log: &str) -> Result<Name> {
+    let name = with_schema(database, Name::new(server, log))?;
     if name.table.len() > NAME_BYTES_MAX || name.to_string().contains("$silt$") {
         return Err(Error::config(format!("`{log}` cannot be the name of a log"))
             .hint("choose a short, plain one with `--log`"));
@@ -149,7 +158,7 @@ fn log_name(database: &mut dyn Database, server: Server, log: &str) -> Result<Na
 
 fn template_for(relation: &Relation, key: &[String], log: &Name) -> Result<Template> {
     let (name, server) = (&relation.name, relation.name.server);
-    if name.table == log.table && (name.schema.is_none() || name.schema == log.schema) {
+    if name.table == log.table && name.schema == log.schema {
         return Err(Error::config(format!("`{name}` would be its own log")).hint("name another table with `--log`"));
     }
     // A trigger belongs to its table in PostgreSQL, and to the schema elsewhere.

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::format::to_json_lines;
 use crate::source::csv::Layout;
+use crate::source::live::BASE64_MARK;
 use crate::source::{Body, Input};
 use crate::{Error, Result};
 
@@ -70,7 +71,8 @@ impl Record {
 
     /// Whether the text shows every character of the record.
     pub fn is_plain_text(&self) -> bool {
-        self.text.as_ref().is_some_and(|text| !text.contains(['\u{fffd}', '\0']) && !text.contains("\\u"))
+        let hides = |text: &String| ["\u{fffd}", "\0", "\\u", BASE64_MARK].iter().any(|sign| text.contains(sign));
+        self.text.as_ref().is_some_and(|text| !hides(text))
     }
 
     /// `None` if the record was not stored.

@@ -25,6 +25,7 @@ struct OfTable {
     /// In microseconds since 1970.
     last_success: Option<i64>,
     newest_change: Option<i64>,
+    source_lag: Option<u64>,
 }
 
 #[derive(Default)]
@@ -76,6 +77,10 @@ impl Metrics {
 
     pub fn set_newest_change(&self, table: &str, micros: Option<i64>) {
         self.figures().tables.entry(table.to_owned()).or_default().newest_change = micros;
+    }
+
+    pub fn set_source_lag(&self, table: &str, unread: Option<u64>) {
+        self.figures().tables.entry(table.to_owned()).or_default().source_lag = unread;
     }
 
     /// Answers requests on a thread of its own until the process ends. Returns the address that it took.
@@ -142,6 +147,8 @@ impl Metrics {
         family("rows_deleted_total", "counter", "Keys that lost their row.", count(|table| table.merged.deleted));
         let lag = each("", "", &|table| Some(seconds(now.saturating_sub(table.newest_change?).max(0))));
         family("lag_seconds", "gauge", "Age of the newest applied change, by the source's time.", lag);
+        let unread = each("", "", &|table| table.source_lag.map(|unread| unread as f64));
+        family("source_lag", "gauge", "Rows or offsets that a live source had and raw lacked, after a sync.", unread);
         let success = each("", "", &|table| table.last_success.map(seconds));
         family("last_success_timestamp_seconds", "gauge", "When a sync last succeeded.", success);
         let rejected =

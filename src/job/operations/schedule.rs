@@ -136,13 +136,21 @@ fn sync(project: &Project, metrics: &Metrics) -> Report {
             |table: &&TableConfig| TableReport { error: Some(crashed.clone()), ..TableReport::new(&table.name) };
         Report { tables: project.tables().iter().map(failed).collect(), ..Report::default() }
     });
-    // Read back, since another process may have applied changes too.
-    for table in project.tables().into_iter().filter(|_| metrics.is_served()) {
+    if metrics.is_served() {
+        measure_lags(project, metrics);
+    }
+    report
+}
+
+/// Read back from the warehouse, since another process may have applied changes too.
+fn measure_lags(project: &Project, metrics: &Metrics) {
+    let mut source_lags = project.source_lags();
+    for table in project.tables() {
         if let Ok(newest) = project.newest_change_of(table) {
             metrics.set_newest_change(&table.name, newest);
         }
+        metrics.set_source_lag(&table.name, source_lags.remove(table.name.as_str()).and_then(Result::ok));
     }
-    report
 }
 
 impl Slot {

@@ -1,5 +1,6 @@
 //! Where each table stands, read from the warehouse and, for its lag, from a live source.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
@@ -7,7 +8,7 @@ use rayon::prelude::*;
 use serde::Serialize;
 
 use super::failures::{self, Failure};
-use crate::config::TableConfig;
+use crate::config::{SourceConfig, TableConfig};
 use crate::ingest::{RawState, Settings, quarantine};
 use crate::job::derived_layers;
 use crate::lake::{self, Layer, Table};
@@ -57,12 +58,18 @@ impl TableStatus {
 impl Project {
     /// With `max_age`, a table is stale unless its newest applied change is younger than that.
     pub(crate) fn status(&self, max_age: Option<Duration>) -> Vec<TableStatus> {
+        let source_lags = self.source_lags();
         let of_table = |table: &TableConfig| {
             let mut status = lake::retry(|| self.status_of(table)).unwrap_or_else(|error| TableStatus {
                 table: table.name.clone(),
                 error: Some(Failure::of(&error, None)),
                 ..TableStatus::default()
             });
+            match source_lags.get(table.name.as_str()) {
+                Some(Ok(unread)) => status.source_lag = Some(*unread),
+                Some(Err(error)) => status.notes.push(format!("the source's lag is unknown: {}", error.message())),
+                None => {}
+            }
             let is_stale = max_age.is_some_and(|max_age| status.age_seconds.is_none_or(|age| age > max_age.as_secs()));
             status.state = match &status.error {
                 Some(_) => State::Stopped,
@@ -72,6 +79,21 @@ impl Project {
             status
         };
         self.tables().into_par_iter().map(of_table).collect()
+    }
+
+    /// What each table of a live source has yet to read. A server is asked once for all of its tables.
+    pub(super) fn source_lags(&self) -> BTreeMap<&str, Result<u64>> {
+        let of_source = |source: &SourceConfig| -> Vec<_> {
+            let tables = self.tables().into_iter().filter(|table| table.source == source.name);
+            let names: Vec<&str> = tables.map(|table| table.name.as_str()).collect();
+            let raws = names.iter().map(|name| self.lake.open(Layer::Raw, name)).collect::<Result<Vec<_>>>();
+            let lags = raws.and_then(|raws| live::lag(&self.config, source, &raws));
+            let lag = |place: usize| lags.as_ref().map(|lags| lags[place]).map_err(Clone::clone);
+            names.into_iter().enumerate().map(|(place, name)| (name, lag(place))).collect()
+        };
+        let is_read = |source: &SourceConfig| self.tables().iter().any(|table| table.source == source.name);
+        let live = self.config.sources.values().filter(|source| source.url.is_some() && is_read(source));
+        live.flat_map(of_source).collect()
     }
 
     fn status_of(&self, table: &TableConfig) -> Result<TableStatus> {
@@ -88,8 +110,6 @@ impl Project {
         let failure = failures::latest(&self.lake, &table.name)?;
         let committed = layers().filter_map(Table::committed_ms).filter_map(DateTime::from_timestamp_millis);
         let files: Vec<_> = layers().flat_map(Table::files).collect();
-        let lag = live::lag(&self.config, self.config.source_of(table), &[&raw]);
-        let unreachable = lag.as_ref().err().map(|error| format!("the source's lag is unknown: {}", error.message()));
         let notes = [
             (
                 table.history && state.has_ingest_times,
@@ -103,7 +123,7 @@ impl Project {
             state: State::Ok,
             rows: derived.first().unwrap_or(&raw).live_rows()?,
             pending: applied.iter().map(behind).max().unwrap_or(0).max(0) as u64,
-            source_lag: lag.as_ref().ok().and_then(|lag| lag.as_ref()?.first().copied()),
+            source_lag: None,
             newest_change: newest.and_then(DateTime::from_timestamp_micros),
             age_seconds: newest.map(|newest| self.lake.now_micros().saturating_sub(newest).max(0) as u64 / 1_000_000),
             last_run: committed.chain(failure.as_ref().and_then(|failure| failure.at)).max(),
@@ -115,12 +135,7 @@ impl Project {
                 let stop = self.check_settings(table, &raw, &derived).err()?;
                 (stop.kind() != ErrorKind::Config).then(|| Failure::of(&stop, None))
             }),
-            notes: notes
-                .iter()
-                .filter(|(applies, _)| *applies)
-                .map(|(_, note)| (*note).to_owned())
-                .chain(unreachable)
-                .collect(),
+            notes: notes.iter().filter(|(applies, _)| *applies).map(|(_, note)| (*note).to_owned()).collect(),
         })
     }
 

@@ -12,6 +12,8 @@ use crate::config::{Config, SourceConfig};
 use crate::lake::Table;
 use crate::{Error, Result};
 
+/// Put before a message that is kept in base 64, so that `erase` knows that it cannot search it.
+pub const BASE64_MARK: &str = "base64:";
 /// The property that says that a table's live `initial` has been read.
 const INITIAL: &str = "silt.initialTable";
 
@@ -59,15 +61,13 @@ pub fn open_export(
 }
 
 /// For each of a source's raw tables, how many rows or offsets the server has that it has not read.
-/// `None` if the source is not a server.
-pub fn lag(config: &Config, source: &SourceConfig, raws: &[&Table]) -> Result<Option<Vec<u64>>> {
+pub fn lag(config: &Config, source: &SourceConfig, raws: &[Table]) -> Result<Vec<u64>> {
     let ask = || match is_kafka(source) {
         true => kafka::lag(source, raws),
         false => Polled::of(config, source)?.lag(raws),
     };
     // The clients block on a runtime of their own, which cannot be done on another runtime's thread.
-    let on_own_thread = || std::thread::scope(|scope| scope.spawn(ask).join()).unwrap_or_else(|_| Err(pass::crashed()));
-    source.url.is_some().then(on_own_thread).transpose()
+    std::thread::scope(|scope| scope.spawn(ask).join()).unwrap_or_else(|_| Err(pass::crashed()))
 }
 
 fn is_kafka(source: &SourceConfig) -> bool {
@@ -89,7 +89,7 @@ mod kafka {
         Err(left_out())
     }
 
-    pub fn lag(_: &SourceConfig, _: &[&Table]) -> Result<Vec<u64>> {
+    pub fn lag(_: &SourceConfig, _: &[Table]) -> Result<Vec<u64>> {
         Err(left_out())
     }
 

@@ -92,7 +92,11 @@ impl Session {
     pub fn open(url: &str) -> Outcome<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         Ok(match url.split_once("://").unwrap() {
-            ("sqlite", path) => Self::Sqlite(rusqlite::Connection::open(path)?),
+            ("sqlite", path) => {
+                let connection = rusqlite::Connection::open(path)?;
+                connection.busy_timeout(std::time::Duration::from_secs(60))?;
+                Self::Sqlite(connection)
+            }
             ("mysql", _) => {
                 let mut session =
                     runtime.block_on(mysql_async::Conn::from_url(format!("{url}?prefer_socket=false")))?;

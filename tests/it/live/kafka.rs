@@ -10,7 +10,7 @@ use rdkafka::producer::{BaseProducer, BaseRecord, DefaultProducerContext, Produc
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 use serde_json::{Value, json};
 
-use super::{commits, configure, project, sync_and_kill};
+use super::{Killer, commits, configure, project};
 use crate::support::{Sandbox, events};
 
 const WAIT: Duration = Duration::from_secs(30);
@@ -63,7 +63,8 @@ fn a_recorded_stream_dealt_over_partitions_survives_kills_and_an_outage() {
     flate2::read::GzDecoder::new(packed).read_to_string(&mut recorded).unwrap();
     let (silt, lines) = (project(&kafka.source(DEBEZIUM), table), recorded.lines().collect::<Vec<_>>());
     let mut random = fastrand::Rng::with_seed(1);
-    for (round, some) in lines.chunks(lines.len() / 10).enumerate() {
+    let mut killer = Killer::default();
+    for (round, some) in lines.chunks(lines.len() / 20).enumerate() {
         for line in some {
             let value = line.rsplit('\t').next().unwrap().as_bytes();
             let record = BaseRecord::<[u8], _>::to("orders").partition(random.i32(0..5));
@@ -73,7 +74,7 @@ fn a_recorded_stream_dealt_over_partitions_survives_kills_and_an_outage() {
         if round == 5 {
             kafka.cluster.broker_down(1).unwrap();
         }
-        sync_and_kill(&silt, &mut random);
+        killer.sync(&silt);
         kafka.cluster.broker_up(1).unwrap();
     }
     silt.run(&["sync"]);
@@ -156,6 +157,7 @@ fn retention_that_outran_us_stops_the_table() {
     silt.fails(&["sync"], 1, &["orders/0: Kafka dropped offsets 1 to", "snapshot again"]);
     configure(&silt, &kafka.source(&format!("{DEBEZIUM}\non_gap = 'report'")), "key = 'id'");
     assert_eq!(synced(&silt), ["1,a", "2,b"]);
+    project(&kafka.source(DEBEZIUM), "key = 'id'").fails(&["sync"], 0, &["had already dropped its oldest"]);
 }
 
 #[test]
@@ -245,4 +247,7 @@ fn bad_messages_can_be_quarantined() {
     assert_eq!(synced(&silt), ["1,a"]);
     let rejected = silt.sql("SELECT * FROM rejected.shop");
     assert!(rejected.len() == 2 && rejected.iter().any(|row| row.contains("AAAAAAFhYmM=")), "{rejected:?}");
+    // Nobody can tell which key is inside the encoded one.
+    silt.run(&["erase", "--table", "orders", "--key", "77"]);
+    assert_eq!(silt.sql("SELECT line FROM rejected.shop WHERE record IS NULL"), ["0"]);
 }

@@ -23,12 +23,26 @@ fn configure(sandbox: &Sandbox, source: &str, table: &str) {
     sandbox.write("silt.toml", config);
 }
 
-/// Starts a sync, and kills it at a random moment unless it has ended.
-fn sync_and_kill(sandbox: &Sandbox, random: &mut fastrand::Rng) {
-    let mut child = sandbox.command(&["sync"]).spawn().unwrap();
-    std::thread::sleep(Duration::from_millis(random.u64(10..600)));
-    child.kill().unwrap();
-    child.wait().unwrap();
+/// Kills syncs at random moments. It learns how long one takes, so that on any machine some get to commit.
+struct Killer {
+    within: Duration,
+}
+
+impl Default for Killer {
+    fn default() -> Self {
+        Self { within: Duration::from_millis(300) }
+    }
+}
+
+impl Killer {
+    fn sync(&mut self, sandbox: &Sandbox) {
+        let mut child = sandbox.command(&["sync"]).spawn().unwrap();
+        std::thread::sleep(self.within.mul_f64(fastrand::f64()));
+        let has_ended = child.try_wait().unwrap().is_some();
+        self.within = self.within.mul_f64(if has_ended { 0.5 } else { 1.3 });
+        child.kill().unwrap();
+        child.wait().unwrap();
+    }
 }
 
 /// How many commits the raw table has.

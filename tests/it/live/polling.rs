@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use super::database::{AUDIT, Database, Kind, ORDERS, Session};
-use super::{commits, sync_and_kill};
+use super::{Killer, commits};
 
 macro_rules! for_each_database {
     ($($test:ident),* $(,)?) => {$(
@@ -32,6 +32,7 @@ macro_rules! for_each_database {
 for_each_database!(
     a_snapshot_is_followed_by_the_stream,
     awkward_names_stay_names,
+    triggers_find_every_table_and_name_the_right_spelling,
     one_log_feeds_tables_at_different_bookmarks,
     rows_deleted_unread_stop_the_table,
     a_log_that_starts_again_stops_the_table,
@@ -66,6 +67,19 @@ fn awkward_names_stay_names(kind: Kind) {
     db.run(&format!("INSERT INTO {table} VALUES (1, 'x')"));
     db.silt.run(&["sync"]);
     assert_eq!(db.silt.sql(r#"SELECT "order", "a""`#\'b" FROM orders"#), ["1,x"]);
+}
+
+fn triggers_find_every_table_and_name_the_right_spelling(kind: Kind) {
+    let db = Database::new(kind, AUDIT, "key = 'id'\nfrom = 'ORDERS'");
+    db.run(&format!("{ORDERS}; CREATE TABLE items (id int PRIMARY KEY)"));
+    // The second time, the log is there and must get no triggers.
+    (0..2).for_each(|_| db.install_triggers(&["--url", &db.url]));
+    db.run("INSERT INTO orders VALUES (1, 'a'); INSERT INTO items VALUES (7)");
+    db.silt.fails(&["sync"], 0, &["items: 1 events left out"]);
+    assert_eq!(db.synced(), ["1,a"]);
+    if kind != Kind::Sqlite {
+        db.silt.fails(&["triggers"], 1, &["`from`", "`orders`"]);
+    }
 }
 
 fn one_log_feeds_tables_at_different_bookmarks(kind: Kind) {
@@ -144,16 +158,16 @@ fn a_long_log_with_sparse_ids_is_read_whole(kind: Kind) {
 fn kills_and_crashes_lose_and_repeat_nothing(kind: Kind) {
     let db = Database::audited(kind);
     db.run("CREATE TABLE committed (id int, v varchar(40))");
-    let (done, url, mut random) = (AtomicBool::new(false), &db.url, fastrand::Rng::with_seed(1));
-    let rounds = if kind == Kind::Sqlite { 8 } else { 40 };
+    let (done, url, mut killer) = (AtomicBool::new(false), &db.url, Killer::default());
+    let has_enough = || db.session().texts("SELECT v FROM committed LIMIT 50").len() == 50;
     std::thread::scope(|scope| {
         for writer in 0..4 {
             let done = &done;
             scope.spawn(move || write_until(done, url, writer));
         }
         let disturb = std::panic::AssertUnwindSafe(|| {
-            for round in 1..=rounds {
-                sync_and_kill(&db.silt, &mut random);
+            for round in (1..1000).take_while(|&round| round <= 40 || !has_enough()) {
+                killer.sync(&db.silt);
                 match round % 16 {
                     0 => db.crash(),
                     4 | 12 => drop(db.silt.run(&["sync"])),
@@ -171,7 +185,7 @@ fn kills_and_crashes_lose_and_repeat_nothing(kind: Kind) {
     let mut committed = source.texts("SELECT concat(id, ',', v) FROM committed");
     versions.sort();
     committed.sort();
-    assert!(committed.len() > 10);
+    assert!(committed.len() >= 50);
     assert_eq!(versions, committed);
     assert_eq!(
         db.silt.sql("SELECT count(*) FROM raw.orders"),
@@ -184,9 +198,7 @@ fn kills_and_crashes_lose_and_repeat_nothing(kind: Kind) {
 fn write_until(done: &AtomicBool, url: &str, writer: u64) {
     let (mut random, mut writes) = (fastrand::Rng::with_seed(writer), 0);
     let pause = |random: &mut fastrand::Rng| {
-        std::thread::sleep(Duration::from_millis(
-            random.u64(..if writer == 0 && !url.starts_with("sqlite") { 900 } else { 15 }),
-        ));
+        std::thread::sleep(Duration::from_millis(random.u64(..if writer == 0 { 900 } else { 15 })));
     };
     while !done.load(Ordering::Relaxed) {
         pause(&mut random);
@@ -243,7 +255,7 @@ fn run_recovers_from_a_crash_and_status_shows_the_lag(kind: Kind) {
     let mut running = db.silt.command(&["run"]).spawn().unwrap();
     db.crash();
     db.run("INSERT INTO orders VALUES (4, 'd')");
-    let caught_up = (0..300).any(|_| {
+    let caught_up = (0..1500).any(|_| {
         std::thread::sleep(Duration::from_millis(200));
         db.silt.sql("SELECT count(*) FROM orders") == ["4"]
     });

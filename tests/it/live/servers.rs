@@ -103,6 +103,58 @@ fn a_truncate_is_logged() {
 }
 
 #[test]
+#[ignore = "needs PostgreSQL"]
+fn rows_that_pass_through_each_others_keys_all_arrive() {
+    let db = Database::new(Kind::Postgres, AUDIT, "key = 'id'");
+    db.run("CREATE TABLE orders (id int PRIMARY KEY DEFERRABLE INITIALLY DEFERRED, v text)");
+    db.install_triggers(&[]);
+    db.run("INSERT INTO orders VALUES (1, 'a'), (2, 'b'), (3, 'c'); UPDATE orders SET id = id + 1");
+    assert_eq!(db.synced(), ["2,a", "3,b", "4,c"]);
+    db.run("UPDATE orders SET id = 5 - id WHERE id < 4");
+    assert_eq!(db.synced(), ["2,b", "3,a", "4,c"]);
+    db.run("BEGIN; INSERT INTO orders VALUES (4, 'd'); DELETE FROM orders WHERE v = 'c'; COMMIT");
+    assert_eq!(db.synced(), ["2,b", "3,a", "4,d"]);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn tables_of_one_name_in_two_schemas_are_never_mixed() {
+    let db = Database::audited(Kind::Postgres);
+    db.run("CREATE SCHEMA sales; CREATE TABLE sales.orders (LIKE orders INCLUDING ALL)");
+    db.install_triggers(&["sales.orders"]);
+    db.run("INSERT INTO orders VALUES (1, 'ours'); INSERT INTO sales.orders VALUES (1, 'theirs')");
+    db.silt.fails(&["sync"], 1, &["both `public.orders` and `sales.orders`"]);
+    db.configure(AUDIT, "key = 'id'\nfrom = 'public.orders'");
+    assert_eq!(db.synced(), ["1,ours"]);
+}
+
+#[test]
+#[ignore = "needs MySQL"]
+fn a_cascade_that_fires_no_trigger_is_named() {
+    let db = Database::audited(Kind::Mysql);
+    db.run(
+        "CREATE TABLE items (id int PRIMARY KEY, parent int,
+         CONSTRAINT of_order FOREIGN KEY (parent) REFERENCES orders (id) ON DELETE CASCADE)",
+    );
+    db.silt.fails(&["triggers", "items"], 0, &["warning", "`of_order`"]);
+    assert_eq!(db.silt.fails(&["triggers", "orders"], 0, &[]), "");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_value_has_one_hash_in_the_snapshot_and_in_the_log() {
+    let table = "key = 'id'\ninitial = 'table:orders'\nmask = { v = 'hash' }";
+    let db = Database::new(Kind::Postgres, AUDIT, table);
+    db.run("CREATE TABLE orders (id int PRIMARY KEY, v timestamptz); INSERT INTO orders VALUES (1, '2026-01-01')");
+    db.install_triggers(&[]);
+    db.run("INSERT INTO orders VALUES (2, '2026-01-01')");
+    db.silt.fails(&["sync"], 1, &["several ways", "\"timestamptz\""]);
+    db.configure(AUDIT, &format!("{table}\ntypes = {{ v = 'timestamptz' }}"));
+    db.silt.run(&["sync"]);
+    assert_eq!(db.silt.sql("SELECT count(*), count(DISTINCT v) FROM orders"), ["2,1"]);
+}
+
+#[test]
 #[ignore = "needs PostgreSQL and MySQL"]
 fn logins_and_certificates_are_checked_and_no_password_is_shown() {
     for kind in SERVERS {

@@ -30,14 +30,34 @@ fn await_answer(address: &str, path: &str, phrase: &str) -> String {
     panic!("{phrase:?} never came: {answer}");
 }
 
+/// Starts `silt run`, and returns the address of its metrics too.
+fn start(sandbox: &Sandbox) -> (Running, String) {
+    let mut running = Running(sandbox.command(&["run", "--metrics", "127.0.0.1:0"]).spawn().unwrap());
+    let mut line = String::new();
+    BufReader::new(running.0.stderr.as_mut().unwrap()).read_line(&mut line).unwrap();
+    (running, line.split('/').nth(2).unwrap().to_owned())
+}
+
+#[test]
+fn the_metrics_show_what_a_stopped_table_has_left_on_its_server() {
+    let sandbox = Sandbox::debezium("");
+    let source = "format = 'rows'\nurl = 'sqlite://shop.db'\ntable = 'log'\nposition = 'seq'";
+    let table = "source = 'shop'\nkey = 'id'\nschedule = '50ms'";
+    sandbox.write("silt.toml", format!("warehouse = 'w'\n[sources.shop]\n{source}\n[tables.orders]\n{table}"));
+    let database = rusqlite::Connection::open(sandbox.path("shop.db")).unwrap();
+    database.execute_batch("CREATE TABLE log (seq int, id int); INSERT INTO log VALUES (1, 1), (2, NULL)").unwrap();
+    let (_running, address) = start(&sandbox);
+    await_answer(&address, "/metrics", "silt_source_lag{table=\"orders\"} 2\n");
+    database.execute_batch("UPDATE log SET id = seq").unwrap();
+    await_answer(&address, "/metrics", "silt_source_lag{table=\"orders\"} 0\n");
+}
+
 #[test]
 fn one_table_fails_and_recovers_while_another_goes_on_and_sigterm_ends_both() {
     let other = "[sources.crm]\nformat = 'rows'\npath = 'people'\n[tables.people]\nsource = 'crm'\nkey = ['id']";
     let sandbox = Sandbox::debezium(&format!("schedule = '50ms'\n{other}"));
-    let mut running = Running(sandbox.command(&["run", "--metrics", "127.0.0.1:0"]).spawn().unwrap());
-    let (mut log, mut line) = (BufReader::new(running.0.stderr.take().unwrap()), String::new());
-    log.read_line(&mut line).unwrap();
-    let address = line.split('/').nth(2).unwrap();
+    let (mut running, address) = start(&sandbox);
+    let address = &address;
 
     assert!(await_answer(address, "/health", "failing: people\n").contains(" 503 "));
     sandbox.deliver(&events("c(1,a)@1 u(1,b)@2"));

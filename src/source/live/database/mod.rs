@@ -25,12 +25,20 @@ use crate::source::{Input, Reader};
 use crate::{Error, Result};
 
 const PROPERTY: &str = "silt.polled";
+/// The log that our triggers write to, unless they are told another.
+pub const LOG: &str = "silt_changes";
 
 type EachPage<'a> = &'a mut dyn FnMut(Page) -> Result<()>;
 
 pub trait Database {
     /// Streams a query's rows in pages of bounded size.
     fn query(&mut self, sql: &str, each: EachPage<'_>) -> Result<()>;
+
+    /// The user's own tables, each by the shortest name that is its alone.
+    fn tables(&mut self) -> Result<Vec<String>>;
+
+    /// The schema that a name with none stands in, where the database has schemas.
+    fn schema_of(&mut self, table: &Name) -> Result<Option<String>>;
 
     /// Empty if there is no such table.
     fn columns(&mut self, table: &Name) -> Result<Vec<Column>>;
@@ -41,6 +49,11 @@ pub trait Database {
     /// The last id that the table's counter gave out, if it has one that may be read.
     fn last_id(&mut self, table: &Name, column: &str) -> Result<Option<i64>>;
 
+    /// The foreign keys through which this table's rows change without firing its triggers.
+    fn silent_cascades(&mut self, _table: &Name) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
     /// The rows of a small query.
     fn rows(&mut self, sql: &str) -> Result<Vec<Vec<Option<String>>>> {
         let mut rows = Vec::new();
@@ -49,6 +62,11 @@ pub trait Database {
             Ok(())
         })?;
         Ok(rows)
+    }
+
+    /// The values of a query that gives one column.
+    fn values(&mut self, sql: &str) -> Result<Vec<String>> {
+        Ok(self.rows(sql)?.into_iter().flatten().flatten().collect())
     }
 
     fn value(&mut self, sql: &str) -> Result<Option<String>> {
@@ -159,10 +177,34 @@ impl Relation {
     pub fn describe(database: &mut dyn Database, name: Name) -> Result<Self> {
         let columns = database.columns(&name)?;
         if columns.is_empty() {
-            return Err(Error::storage(format!("the database has no table `{name}` that this user may read"))
-                .hint("write its name as the database stores it, without quotes; `silt triggers` prints a log table"));
+            let twin = database.tables()?.into_iter().find(|known| folded(known) == folded(&name.to_string()));
+            let hint = twin.filter(|twin| *twin != name.to_string()).map_or_else(
+                || {
+                    "write its name without quotes; if it is the log, run the SQL that `silt triggers` prints"
+                        .to_owned()
+                },
+                |twin| format!("write it as the database does, in `from`, `initial` or `table`: `{twin}`"),
+            );
+            return Err(
+                Error::storage(format!("the database has no table `{name}` that this user may read")).hint(hint)
+            );
         }
         Ok(Self { name, columns })
+    }
+
+    /// Every table of the database but the logs of our triggers.
+    pub fn all(database: &mut dyn Database, server: Server) -> Result<Vec<Self>> {
+        let names = database.tables()?;
+        let all = names.iter().map(|name| Self::describe(database, Name::new(server, name)));
+        all.filter(|relation| !relation.as_ref().is_ok_and(Self::is_log)).collect()
+    }
+
+    fn is_log(&self) -> bool {
+        self.columns.iter().map(|column| &column.name).eq(["id", "table_name", "operation", "changed_at", "data"])
+    }
+
+    pub fn primary_key(&self) -> Vec<String> {
+        self.columns.iter().filter(|column| column.in_primary_key).map(|column| column.name.clone()).collect()
     }
 
     /// The place of a column that is named in any case.
@@ -268,9 +310,9 @@ impl Polled {
         })
     }
 
-    pub(super) fn lag(&self, raws: &[&Table]) -> Result<Vec<u64>> {
+    pub(super) fn lag(&self, raws: &[Table]) -> Result<Vec<u64>> {
         let mut poll = self.connect()?;
-        let mut count = |raw: &&Table| {
+        let mut count = |raw: &Table| {
             let unread = match raw.property::<Bookmark>(PROPERTY)? {
                 Bookmark { ids: Some(ids), .. } => ids.unread(&poll.cursor()),
                 Bookmark { times: Some(times), .. } => times.unread(&poll),

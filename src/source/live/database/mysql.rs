@@ -103,6 +103,26 @@ impl Database for Mysql {
         }
     }
 
+    fn tables(&mut self) -> Result<Vec<String>> {
+        self.values(
+            "SELECT table_name FROM information_schema.tables
+             WHERE table_schema = DATABASE() AND table_type = 'BASE TABLE' ORDER BY 1",
+        )
+    }
+
+    fn schema_of(&mut self, _table: &Name) -> Result<Option<String>> {
+        self.value("SELECT DATABASE()")
+    }
+
+    fn silent_cascades(&mut self, table: &Name) -> Result<Vec<String>> {
+        self.values(&format!(
+            "SELECT constraint_name
+             FROM (SELECT r.*, constraint_schema AS table_schema FROM information_schema.referential_constraints r) k
+             WHERE {} AND (delete_rule IN ('CASCADE', 'SET NULL') OR update_rule IN ('CASCADE', 'SET NULL'))",
+            is_table(table)
+        ))
+    }
+
     fn columns(&mut self, table: &Name) -> Result<Vec<Column>> {
         let rows = self.rows(&format!(
             "SELECT column_name, data_type, column_type, column_key, numeric_precision, numeric_scale

@@ -23,6 +23,14 @@ const WRITERS: &str = "
     FROM pg_locks l JOIN pg_class c ON c.oid = l.relation JOIN pg_database d ON d.oid = l.database
     WHERE l.mode = 'RowExclusiveLock' AND c.relkind IN ('r', 'p', 'S') AND d.datname = current_database()
     UNION SELECT NULL WHERE pg_is_in_recovery()";
+/// A partition's changes are logged as its parent's.
+const TABLES: &str = "
+    SELECT CASE WHEN pg_table_is_visible(c.oid) AND count(*) OVER (PARTITION BY lower(relname)) = 1
+        THEN relname::text ELSE nspname || '.' || relname END
+    FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+    WHERE relkind IN ('r', 'p') AND NOT relispartition AND nspname !~ '^(pg_|information_schema$)'
+      AND has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(c.oid, 'SELECT')
+    ORDER BY 1";
 
 pub struct Postgres {
     session: tokio_postgres::Client,
@@ -62,6 +70,18 @@ impl Database for Postgres {
                 pager.end_row()?;
             }
         }
+    }
+
+    fn tables(&mut self) -> Result<Vec<String>> {
+        self.values(TABLES)
+    }
+
+    fn schema_of(&mut self, table: &Name) -> Result<Option<String>> {
+        self.value(&format!(
+            "SELECT COALESCE((SELECT nspname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+                              WHERE c.oid = to_regclass({})), current_schema())",
+            literal(Server::Postgres, &table.quoted())
+        ))
     }
 
     fn columns(&mut self, table: &Name) -> Result<Vec<Column>> {

@@ -49,6 +49,14 @@ impl Database for Sqlite {
         pager.flush()
     }
 
+    fn tables(&mut self) -> Result<Vec<String>> {
+        self.values("SELECT name FROM pragma_table_list WHERE type = 'table' AND name NOT GLOB 'sqlite_*' ORDER BY 1")
+    }
+
+    fn schema_of(&mut self, _table: &Name) -> Result<Option<String>> {
+        Ok(None)
+    }
+
     fn columns(&mut self, table: &Name) -> Result<Vec<Column>> {
         let table = literal(Server::Sqlite, &table.table);
         let rows =

@@ -13,6 +13,7 @@ use serde_json::{Map, Value};
 use super::registry::{Decoded, Registry};
 use crate::config::{Config, OnError, SourceConfig};
 use crate::source::avro::Schema;
+use crate::source::live::BASE64_MARK;
 use crate::source::live::pass::Out;
 use crate::source::{Body, Input};
 use crate::{Error, ErrorKind, Result};
@@ -95,7 +96,11 @@ impl<'a> Lines<'a> {
             // No feed takes a bare string, so this is rejected in its place with the message inside.
             Err(error) if error.kind() == ErrorKind::Input && self.source.on_error == OnError::Quarantine => {
                 let encoded = BASE64_STANDARD.encode(message.payload().or(message.key()).unwrap_or_default());
-                (format!("null\t{}", Value::from(format!("{}: {encoded}", error.message()))).into_bytes(), None)
+                (
+                    format!("null\t{}", Value::from(format!("{}; {BASE64_MARK}{encoded}", error.message())))
+                        .into_bytes(),
+                    None,
+                )
             }
             Err(error) => return Err(error.at(format!("{}:{offset}", name()))),
         };

@@ -52,9 +52,9 @@ pub fn open(config: &Config, source: &SourceConfig, raws: &[Option<&Table>]) -> 
     })
 }
 
-pub fn lag(source: &SourceConfig, raws: &[&Table]) -> Result<Vec<u64>> {
+pub fn lag(source: &SourceConfig, raws: &[Table]) -> Result<Vec<u64>> {
     let topics = Client::connect(source)?.topics()?;
-    let behind = |raw: &&Table| {
+    let behind = |raw: &Table| {
         let bookmark: Bookmark = raw.property(PROPERTY)?;
         let unread = |(topic, partition, span): (&str, usize, &Span)| {
             (span.end - next_in(&bookmark, topic, partition).max(span.start)).max(0) as u64
@@ -100,6 +100,9 @@ impl Scan<'_> {
             moved |= bookmark.remove(topic).is_some();
         }
         for (topic, spans) in &self.topics {
+            if !from.contains_key(topic) && spans.iter().any(|span| span.start > 0) {
+                out.note(format!("the topic `{topic}` had already dropped its oldest messages when it was first read"));
+            }
             let fresh = || spans.iter().map(|span| Place { next: span.start, last: None }).collect();
             let places = bookmark.entry(topic.clone()).or_insert_with(fresh);
             if places.len() > spans.len() || places.iter().zip(spans).any(|(place, span)| place.next > span.end) {
