@@ -1,10 +1,12 @@
 //! Hiding a column's values before they are stored or printed.
 
 use arrow::array::StringArray;
+use arrow::datatypes::DataType;
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
 
-use crate::config::{Mask, TableConfig};
+use crate::change::types;
+use crate::config::{Mask, SourceConfig, TableConfig};
 use crate::{Error, Result};
 
 pub const KEY_VARIABLE: &str = "SILT_MASK_KEY";
@@ -46,6 +48,35 @@ impl Masker {
             Some(keyed) => values.iter().map(|value| Some(hash(keyed, value?))).collect(),
             None => values.iter().map(|value| value.map(|_| REDACTED)).collect(),
         }
+    }
+}
+
+/// Text with no declared type is hashed as it came, and a typed value in our spelling. Where a column is met
+/// in both forms, `10.50` and `10.5` would get different hashes.
+pub fn check_spelling(table: &TableConfig, column: &str, data_type: &DataType) -> Result<()> {
+    let has_one_spelling =
+        data_type.is_integer() || matches!(data_type, DataType::Utf8 | DataType::Date32 | DataType::Null);
+    if has_one_spelling || table.setting_for(&table.types, column).is_some() {
+        return Ok(());
+    }
+    Err(Error::stopped(format!(
+        "a value of `{column}` can be written in several ways, and each would get its own hash"
+    ))
+    .hint(format!("give the column its type in `types`, such as \"{}\"", types::name(data_type))))
+}
+
+/// `_position` and `_changed_at` are made from the values as they came, and would show them.
+pub fn check_order_is_unmasked(table: &TableConfig, source: &SourceConfig) -> Result<()> {
+    // In `audit`, these settings name the log's own columns, and masks those of the payload.
+    let order = source.position.iter().flatten().chain(&source.time).filter(|_| source.format != "audit");
+    let mut columns = order.map(|path| path.strip_prefix("after.").unwrap_or(path));
+    match columns.find(|column| table.lists(table.mask.keys(), column)) {
+        Some(column) => Err(Error::config(format!(
+            "[tables.{}] masks `{column}`, which would still show in `_position` or `_changed_at`",
+            table.name
+        ))
+        .hint("name another column in the source's `position` and `time`, or take the mask off")),
+        None => Ok(()),
     }
 }
 

@@ -189,8 +189,10 @@ impl<'a> Ingest<'a> {
             self.sinks.iter().map(|sink| sink.as_ref().ok().map(|sink| sink.table.name.as_str())).collect();
         for reject in self.quarantine.take(&chunk, rejects, &names, feed.is_export) {
             let place = format!("{}:{}", chunk.input.name, reject.line);
-            let error =
-                reject.error.at(place).or_hint("mend the record and run again: nothing has been lost or half applied");
+            let error = reject
+                .error
+                .at(place)
+                .or_hint("mend the record, or set `on_error = \"quarantine\"`, and run again: nothing has been lost");
             for &table in reject.table.as_ref().map_or(&chunk.tables[..], std::slice::from_ref) {
                 attempt(&mut self.sinks[table], |_| Err(error.clone()));
             }

@@ -2,20 +2,24 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, StringArray};
 use arrow::compute::kernels::zip::zip;
 use arrow::compute::{is_not_null, or};
 use arrow::datatypes::DataType;
 
-use super::mask::Masker;
+use super::mask::{self, Masker};
 use super::sink::neighbours;
 use crate::change::time::Tz;
 use crate::change::{Op, types};
-use crate::config::{SourceConfig, TableConfig};
+use crate::config::{Mask, SourceConfig, TableConfig};
 use crate::error::suggest;
 use crate::format::typing::{Cells, Evidence, Kind, Reading};
 use crate::format::{Changes, Column, Faults, Format, Reject, Route, Values};
+use crate::source::live;
 use crate::{Error, Result};
+
+/// The merge keeps a position's length in 16 bits, and no log needs a tenth of this.
+const POSITION_BYTES_MAX: usize = 1024;
 
 /// What is known of a table when a wave starts.
 pub struct Plan<'a> {
@@ -57,6 +61,7 @@ impl Plan<'_> {
         changes.frame.columns = columns;
         self.take_declared_time(&mut changes)?;
         self.find_null_keys(&changes, &key, &mut faults)?;
+        faults.extend(long_positions(&changes.positions));
         rejects.extend(changes.reject(faults, Some(place))?);
         let stored_key: Vec<String> = key.iter().map(|name| self.table.stored_name(name)).collect();
         neighbours::drop_old_images(&mut changes, &stored_key)?;
@@ -89,6 +94,12 @@ impl Plan<'_> {
                 *fault = fault.clone().at(format!("the value of `{source_name}`"));
             }
             if let Some(&mask) = self.table.setting_for(&self.table.mask, &column.name) {
+                // A live table gives typed values, and the changes that follow it give text.
+                if let (Mask::Hash, Values::Typed(array)) = (mask, &values)
+                    && self.table.initial.as_deref().is_some_and(live::names_table)
+                {
+                    mask::check_spelling(self.table, &column.name, array.data_type())?;
+                }
                 values = Values::Typed(Arc::new(self.masker.apply(mask, &as_text(&values, self.source.zone())?)));
             }
             let column = Column { name: self.table.stored_name(&column.name), values, unsent: column.unsent };
@@ -166,12 +177,23 @@ impl Plan<'_> {
                 Values::Cells(cells, _) if cells.kinds()[row] == Kind::Bare => cells.text().value(row).is_empty(),
                 _ => part.array().is_null(row),
             };
-            let null_key = || Error::input(format!("the key `{}` is null", key.join("`, `")));
+            let null_key = || {
+                Error::input(format!("the key `{}` is null", key.join("`, `")))
+                    .hint("mend the record; or, if that is not the source's key, correct `key` and run `silt rebuild`")
+            };
             faults
                 .extend(keyed.filter(|&row| parts.iter().all(|part| is_null(part, row))).map(|row| (row, null_key())));
         }
         Ok(())
     }
+}
+
+pub fn long_positions(positions: &StringArray) -> impl Iterator<Item = (usize, Error)> {
+    let fault = |(row, bytes)| {
+        let message = format!("the position takes {bytes} bytes, and the limit is {POSITION_BYTES_MAX}");
+        (row, Error::input(message).hint("mend the record, or name shorter fields in `position`"))
+    };
+    positions.offsets().lengths().enumerate().filter(|(_, bytes)| *bytes > POSITION_BYTES_MAX).map(fault)
 }
 
 /// Typing forgets the difference between null and left out, so it is noted first.
@@ -201,7 +223,7 @@ fn as_array(values: &Values, data_type: Option<&DataType>, zone: Tz) -> Result<A
     }
 }
 
-fn as_text(values: &Values, zone: Tz) -> Result<arrow::array::StringArray> {
+fn as_text(values: &Values, zone: Tz) -> Result<StringArray> {
     types::to_text(&as_array(values, Some(&DataType::Utf8), zone)?)
 }
 

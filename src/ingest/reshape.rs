@@ -9,14 +9,14 @@ use arrow::compute::{filter_record_batch, max, min};
 use arrow::datatypes::{Field, Int64Type, Schema, TimestampMicrosecondType};
 use serde_json::Value;
 
-use super::mask::Masker;
-use super::prepare::Plan;
+use super::mask::{self, Masker};
+use super::prepare::{Plan, long_positions};
 use super::sink::final_positions;
 use super::state::{RawState, Settings, source_fields};
 use crate::change::columns::{self as ours, folded};
 use crate::change::position::{self, Phase};
 use crate::change::{Op, unsent};
-use crate::config::{SourceConfig, TableConfig};
+use crate::config::{Mask, SourceConfig, TableConfig};
 use crate::format::{Changes, Faults, Format, Frame, Values};
 use crate::lake::{Fragment, Table};
 use crate::{Error, Result};
@@ -41,6 +41,11 @@ pub fn reshape(raw: &mut Table, table: &TableConfig, source: &SourceConfig, drop
     }
     if changed.iter().any(|name| !["from", "format"].contains(name)) {
         let to_apply = still_to_apply(table, source, &old, &settings, raw)?;
+        for (column, evidence) in state.inferred.iter().filter(|(_, evidence)| !evidence.is_empty()) {
+            if to_apply.setting_for(&to_apply.mask, column) == Some(&Mask::Hash) {
+                mask::check_spelling(table, column, &evidence.data_type())?;
+            }
+        }
         let plan = Plan { table: &to_apply, source, masker: Masker::of(table)?, key: state.key.clone(), has_key: true };
         let rework = Rework {
             plan,
@@ -188,6 +193,7 @@ impl Rework<'_> {
         let mut changes = Changes::new(Frame::of_batch(&rows.project(&sources)?, 1)?, ops);
         let mut faults = Faults::new();
         let (positions, times) = self.order(rows, &changes, &mut faults)?;
+        faults.extend(long_positions(&positions));
         changes.frame.columns = self.plan.shape(changes.frame.columns, self.format, &mut faults)?.0;
         self.plan.find_null_keys(&changes, self.plan.key.as_deref().unwrap_or_default(), &mut faults)?;
         if let Some((row, fault)) = faults.into_iter().next() {

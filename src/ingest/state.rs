@@ -6,7 +6,7 @@ use arrow::datatypes::{FieldRef, Schema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::mask::Masker;
+use super::mask::{self, Masker};
 use super::snapshots::SnapshotLog;
 use crate::change::columns::{self, folded};
 use crate::change::time;
@@ -98,6 +98,7 @@ impl Settings {
 
     /// The settings that decide what raw holds.
     pub fn of_raw(table: &TableConfig, source: &SourceConfig) -> Result<Self> {
+        mask::check_order_is_unmasked(table, source)?;
         let ids = |names: &[String]| names.iter().map(|name| table.column_id(name)).collect::<Vec<_>>();
         let unless_empty = |values: Vec<String>| json!(Some(values).filter(|values| !values.is_empty()));
         let types = table.types.iter().map(|(name, setting)| (table.column_id(name), json!(setting.stored_as())));

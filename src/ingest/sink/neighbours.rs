@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::xxh3_128;
 use crate::change::Op;
 use crate::change::position::{self, Phase, Position, Step};
 use crate::format::{Changes, Context, Faults, Mark};
-use crate::ingest::prepare::Prepared;
+use crate::ingest::prepare::{Prepared, long_positions};
 use crate::source::Input;
 use crate::{Error, Result};
 
@@ -118,7 +118,8 @@ pub fn drop_old_images(changes: &mut Changes, key: &[String]) -> Result<()> {
 /// Puts the commit LSN of the transaction that is `open` in front of the positions that wait for it.
 pub fn join_transaction(changes: &mut Changes, open: Option<&str>, input: &Input) -> Result<()> {
     let Some(first) = changes.marks.iter().position(|mark| *mark == Mark::InOpenTransaction) else { return Ok(()) };
-    let stray = |row: usize| Context::no_transaction().at(format!("{}:{}", input.name, changes.frame.lines[row]));
+    let place = |row: usize| format!("{}:{}", input.name, changes.frame.lines[row]);
+    let stray = |row| Context::no_transaction().at(place(row));
     let commit = open.ok_or_else(|| stray(first))?;
     let (mut positions, mut position) = (StringBuilder::new(), Position::default());
     let end = position.begin(Phase::Stream).runs(commit).finish(Step::Change).to_owned();
@@ -132,5 +133,5 @@ pub fn join_transaction(changes: &mut Changes, open: Option<&str>, input: &Input
         *mark = Mark::None;
     }
     changes.positions = positions.finish();
-    Ok(())
+    long_positions(&changes.positions).next().map_or(Ok(()), |(row, fault)| Err(fault.at(place(row))))
 }

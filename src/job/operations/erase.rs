@@ -25,7 +25,9 @@ impl Project {
         let report = self.report(|report| {
             let mut outcome = crate::TableReport::new(&table.name);
             let erased = self.erase_from_raw(table, values, &mut notes);
-            outcome.note(erased.and_then(|raw| self.replay(table, &raw).map(drop)));
+            let unfinished =
+                |error: Error| error.at("the keys have left raw, but not yet the other tables and old files");
+            outcome.note(erased.and_then(|raw| self.replay(table, &raw).map_err(unfinished)));
             report.tables.push(outcome);
         });
         Ok(Report { notes, ..report })
@@ -37,14 +39,18 @@ impl Project {
         if !is_secret {
             notes.push("without SILT_MASK_KEY, a reader of the warehouse can test whether a key was erased".to_owned());
         }
+        // Again, for those that another run quarantined before it could see the block.
+        self.forget_rejects(table, &key, values).map(|()| raw)
+    }
+
+    fn forget_rejects(&self, table: &TableConfig, key: &SchemaRef, values: &[String]) -> Result<()> {
         // Only integers and text are written in a record as they are here.
         let is_literal =
             key.fields().iter().all(|field| field.data_type().is_integer() || *field.data_type() == DataType::Utf8);
         let suspect = |record: &str| {
             !is_literal || values.chunks(key.fields().len()).any(|key| key.iter().all(|part| has_word(record, part)))
         };
-        lake::retry(|| quarantine::forget_records(&self.lake.open(Layer::Rejected, &table.source)?, suspect))?;
-        Ok(raw)
+        lake::retry(|| quarantine::forget_records(&self.lake.open(Layer::Rejected, &table.source)?, suspect))
     }
 
     /// Returns raw after the commit, its key, how many events went, and whether the hashes are secret.
@@ -58,6 +64,8 @@ impl Project {
         Settings::of_raw(table, source)?.check_against(&state.settings, &table.name)?;
         let key = shape.key_of(&raw)?.schema().clone();
         let keys = erased::parse_keys(values, &key, table, source.zone())?;
+        // First, since after the commit `maintain` may finish the erasure, and it does not know the keys.
+        self.forget_rejects(table, &key, values)?;
         let mut draft = raw.draft()?.keyed_by(&shape.key_names);
         let mut erased = Erased::of(&raw, &shape.key_names)?;
         erased.add(&keys, &mut draft)?;

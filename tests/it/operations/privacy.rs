@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 
 use super::{QUARANTINE, files_under, orders, status, stored_text};
-use crate::support::{Sandbox, UNSENT, envelope, events};
+use crate::support::{START_MS, Sandbox, UNSENT, envelope, events};
 
 fn erase(sandbox: &Sandbox, values: &[&str]) {
     sandbox.run(&[&["erase", "--table", "orders", "--key"], values].concat());
@@ -139,5 +139,47 @@ fn a_mask_added_while_every_record_is_in_quarantine_scrubs_them_too() {
     sandbox.play("q(1,hush)@1");
     sandbox.configure(QUARANTINE, "key = ['id']\nmask = { v = 'redact' }");
     sandbox.run(&["rebuild"]);
+    assert!(!stored_text(&sandbox).contains("hush"));
+}
+
+#[test]
+fn a_column_that_orders_events_cannot_be_masked() {
+    for order in ["position = 'Born'", "time = 'born'"] {
+        let sandbox = Sandbox::new(&format!("format = 'rows'\n{order}"), "key = ['id']\nmask = { born = 'redact' }");
+        sandbox.write("inbox/a.csv", "id,born\n1,1990-01-02\n");
+        sandbox.fails(&["sync"], 2, &["would still show"]);
+    }
+}
+
+#[test]
+fn a_value_hashed_by_rebuild_equals_itself_hashed_on_arrival() {
+    let table = "key = ['id']\nhistory = true";
+    let sandbox = Sandbox::new("format = 'rows'", table);
+    let rows = "id,email,pay,born\n1,a@b.c,10.50,1990-01-02\n";
+    sandbox.write("inbox/a.csv", rows);
+    sandbox.run(&["sync"]);
+    let masked = format!("{table}\nmask = {{ id = 'hash', email = 'hash', pay = 'hash', born = 'hash' }}");
+    sandbox.configure("format = 'rows'", &masked);
+    sandbox.fails(&["rebuild"], 1, &["`pay` can be written in several ways", "`types`"]);
+    sandbox.configure("format = 'rows'", &format!("{masked}\ntypes = {{ pay = 'decimal(9,2)' }}"));
+    sandbox.run(&["rebuild"]);
+    sandbox.write("inbox/b.csv", rows);
+    sandbox.run(&["sync"]);
+    sandbox.run(&["verify"]);
+    assert_eq!(sandbox.sql("SELECT count(*), max(length(pay)) FROM history.orders"), ["1,64"]);
+}
+
+#[test]
+fn an_erasure_that_a_failover_holds_up_says_so_and_ends_with_the_rebuild() {
+    let sandbox = Sandbox::debezium("history = true");
+    sandbox.play("c(1,a)@100 c(2,hush)@101");
+    let mut restarted = events("u(1,b)@5").remove(0);
+    restarted["source"]["ts_ms"] = json!(START_MS + 3_600_000);
+    sandbox.deliver(&[restarted]);
+    sandbox.fails(&["sync"], 1, &["`epochs`"]);
+    sandbox.fails(&["erase", "--table", "orders", "--key", "2"], 1, &["not yet the other tables", "`epochs`"]);
+    sandbox.configure("format = 'debezium'\nepochs = ['2026-01-01T00:30:00Z']", "key = ['id']\nhistory = true");
+    sandbox.run(&["rebuild"]);
+    assert_eq!(orders(&sandbox), ["1,b,"]);
     assert!(!stored_text(&sandbox).contains("hush"));
 }

@@ -124,3 +124,19 @@ fn an_avro_record_keeps_its_types_without_its_file() {
     mend_and_retry(&sandbox, ROWS, "");
     assert_eq!(orders(&sandbox), ["1,1,1970-01-02", "2,two,1970-01-02"]);
 }
+
+#[test]
+fn a_position_of_over_1024_bytes_is_a_bad_record() {
+    let source = "format = 'rows'\nposition = 'lsn'";
+    let sandbox = Sandbox::new(source, "key = ['id']");
+    // Nine bytes of the encoding go around the letters. The last length would wrap round in 16 bits.
+    let rows = [1015, 1016, 70_000].map(|length| format!("{length},{},{}\n", "x".repeat(length), "x".repeat(1100)));
+    sandbox.write("inbox/a.csv", format!("id,lsn,big\n{}", rows.concat()));
+    sandbox.fails(&["sync"], 1, &["a.csv:3: the position takes 1025 bytes, and the limit is 1024", "`position`"]);
+    sandbox.configure(&format!("{source}\non_error = 'quarantine'"), "key = ['id']");
+    sandbox.run(&["sync"]);
+    assert_eq!(sandbox.sql("SELECT id, length(_position) FROM orders"), ["1015,1024"]);
+    assert_eq!(sandbox.sql("SELECT line FROM rejected.shop ORDER BY 1"), ["3", "4"]);
+    sandbox.configure("format = 'rows'\nposition = 'big'", "key = ['id']");
+    sandbox.fails(&["rebuild"], 1, &["a.csv:2: the position takes 1109 bytes"]);
+}
