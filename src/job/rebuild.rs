@@ -1,7 +1,7 @@
 //! Replacing the current and history tables with a fresh replay of raw.
 
 use super::operations::failures;
-use super::{Project, Report};
+use super::{Project, Report, TableReport};
 use crate::config::TableConfig;
 use crate::ingest::{self, RawState, Settings, erased, quarantine};
 use crate::lake::{self, Layer, Table};
@@ -23,15 +23,39 @@ impl Project {
     }
 
     fn rebuild_without(&self, batch: Option<i64>) -> Report {
-        self.for_each_table(|table, report| {
-            let raw = lake::retry(|| {
-                let mut raw = self.lake.open(Layer::Raw, &table.name)?;
-                self.check_reshaping(table, &raw)?;
-                ingest::reshape(&mut raw, table, self.config.source_of(table), batch).map(|()| raw)
-            })?;
-            report.merged = self.replay(table, &raw)?;
-            failures::clear_rebuilt(&self.lake, &table.name)
+        self.report(|report| {
+            for table in self.tables() {
+                let mut outcome = TableReport::new(&table.name);
+                let merged = self.rebuild_table(table, batch, &mut report.notes);
+                outcome.merged = outcome.note(merged).flatten();
+                report.tables.push(outcome);
+            }
         })
+    }
+
+    fn rebuild_table(
+        &self,
+        table: &TableConfig,
+        batch: Option<i64>,
+        notes: &mut Vec<String>,
+    ) -> Result<Option<Counts>> {
+        let (raw, events_before) = lake::retry(|| {
+            let mut raw = self.lake.open(Layer::Raw, &table.name)?;
+            let events = raw.live_rows()?;
+            self.check_reshaping(table, &raw)?;
+            ingest::reshape(&mut raw, table, self.config.source_of(table), batch).map(|()| (raw, events))
+        })?;
+        if let Some(batch) = batch {
+            let (name, dropped) = (&table.name, events_before.saturating_sub(raw.live_rows()?));
+            notes.push(format!("{name}: the {dropped} events of batch {batch} are gone: deliver any good ones again"));
+            if expire::has_expired(&raw)? {
+                notes.push(format!(
+                    "{name}: `retain_raw` may have taken the events that they replaced: check with `verify --against`"
+                ));
+            }
+        }
+        let merged = self.replay(table, &raw)?;
+        failures::clear_rebuilt(&self.lake, &table.name).map(|()| merged)
     }
 
     /// Refuses the changes that events which have left raw would be needed for.

@@ -69,3 +69,12 @@ fn a_table_that_expires_equals_one_that_does_not() {
         assert_eq!(sandbox.sql("SELECT count(*) * 2 < (SELECT count(*) FROM raw.whole) FROM raw.orders"), ["true"]);
     }
 }
+
+#[test]
+fn dropping_a_batch_says_what_went_and_what_may_be_lacking() {
+    let sandbox = Sandbox::debezium("retain_raw = '1d'");
+    sandbox.play("c(1,a)@1 c(2,a)@2 | u(1,poison)@3 c(3,poison)@4");
+    sandbox.run(&["maintain"]);
+    sandbox.fails(&["rebuild", "--drop-batch", "2"], 0, &["the 2 events of batch 2", "`retain_raw` may have taken"]);
+    assert_eq!(orders(&sandbox), ["2,a,"]);
+}
