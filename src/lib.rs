@@ -35,6 +35,7 @@
 mod change;
 #[doc(hidden)]
 pub mod cli;
+mod cluster;
 mod config;
 mod error;
 mod format;

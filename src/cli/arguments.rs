@@ -102,6 +102,9 @@ pub enum Command {
     #[command(flatten)]
     Operations(super::operations::Command),
     Triggers(super::triggers::Options),
+    /// Start a process of a Ballista cluster, which takes over large work
+    #[command(subcommand, after_help = "Example:\n  silt cluster scheduler &\n  silt cluster executor")]
+    Cluster(super::cluster::Command),
     /// Print a script that completes commands and flags in a shell
     #[command(after_help = "Example:\n  source <(silt completions bash)")]
     Completions {

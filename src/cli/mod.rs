@@ -1,6 +1,7 @@
 //! The `silt` command: parse the arguments, call one job, print what it did.
 
 mod arguments;
+mod cluster;
 mod export;
 mod grid;
 mod init;
@@ -62,6 +63,7 @@ fn run(arguments: &Arguments) -> Result<ExitCode> {
         Command::Sql(options) => return sql::run(&open()?, options, arguments.json).map(|()| ExitCode::SUCCESS),
         Command::Init(flags) => return init::run(flags, &arguments.config, arguments.json).map(|()| ExitCode::SUCCESS),
         Command::Serve(options) => return serve::run(&open()?, options).map(|()| ExitCode::SUCCESS),
+        Command::Cluster(command) => return cluster::run(command, &arguments.config).map(|()| ExitCode::SUCCESS),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(*shell, &mut Arguments::command(), "silt", &mut script);

@@ -25,5 +25,6 @@ pub fn run(project: &Project, flags: &Serve) -> Result<()> {
             eprintln!("note: queries and rows cross the network in the clear; `--tls-cert` encrypts them");
         }
     };
-    serve(&project.session()?, project.config(), options, announce)
+    // A client's limits of memory and time hold only on this machine.
+    serve(&project.clone().with_cluster(None).session()?, project.config(), options, announce)
 }

@@ -19,12 +19,18 @@ use crate::{Error, Result};
 
 const MEMORY_MIN: u64 = 16 << 20;
 
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Config {
     pub warehouse: String,
     #[serde(default = "default_memory")]
     memory: bytesize::ByteSize,
+    /// A Ballista scheduler, as `df://host:port`.
+    pub cluster: Option<String>,
+    /// Work on fewer rows than this stays on this machine.
+    #[serde(default = "default_cluster_from_rows")]
+    #[cfg_attr(not(feature = "cluster"), expect(dead_code))]
+    pub cluster_from_rows: u64,
     /// Settings for object stores, under the names that the `object_store` crate uses.
     #[serde(default, deserialize_with = "parse::scalars_as_text")]
     pub storage: BTreeMap<String, String>,
@@ -39,6 +45,10 @@ pub struct Config {
 
 fn default_memory() -> bytesize::ByteSize {
     bytesize::ByteSize::gib(1)
+}
+
+fn default_cluster_from_rows() -> u64 {
+    10_000_000
 }
 
 impl Config {
@@ -60,6 +70,11 @@ impl Config {
 
     pub fn memory_bytes(&self) -> usize {
         self.memory.as_u64() as usize
+    }
+
+    /// The config for each of several jobs that run at once within the one budget.
+    pub fn shared_among(&self, jobs: usize) -> Self {
+        Self { memory: bytesize::ByteSize((self.memory.as_u64() / jobs.max(1) as u64).max(MEMORY_MIN)), ..self.clone() }
     }
 
     pub fn source_of(&self, table: &TableConfig) -> &SourceConfig {

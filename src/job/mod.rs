@@ -15,13 +15,12 @@ use std::sync::Arc;
 use datafusion::prelude::SessionContext;
 
 pub use self::report::{Report, TableReport};
+use crate::cluster::{self, Workers};
 use crate::config::{Config, TableConfig};
 use crate::format::Format;
 use crate::lake::{Lake, Layer, store};
-use crate::{Error, Result, query};
-
-/// Threads that wait for a bucket use no core, so there are more of them than cores.
-const REMOTE_THREADS_MIN: usize = 16;
+use crate::query::{self, Means};
+use crate::{Error, Result};
 
 /// A `silt.toml` and the warehouse that it names.
 ///
@@ -30,6 +29,7 @@ const REMOTE_THREADS_MIN: usize = 16;
 pub struct Project {
     config: Arc<Config>,
     lake: Lake,
+    cluster: Option<Arc<dyn Workers>>,
     /// The tables to act on. Empty means all.
     selected: Vec<String>,
     show_progress: bool,
@@ -46,14 +46,15 @@ impl Project {
 
     pub(crate) fn over(config: Config, lake: Lake) -> Result<Self> {
         config.sources.values().try_for_each(|source| Format::of(source).map(drop))?;
-        let pool = || {
-            rayon::ThreadPoolBuilder::new()
-                .num_threads(rayon::current_num_threads().max(REMOTE_THREADS_MIN))
-                .build()
-                .map(Arc::new)
-        };
-        let threads = lake.store.is_remote().then(pool).transpose().map_err(Error::storage)?;
-        Ok(Self { config: Arc::new(config), lake, selected: Vec::new(), show_progress: false, threads })
+        let (threads, cluster) = (lake.threads()?.map(Arc::new), cluster::of(&config)?);
+        let project =
+            Self { config: Arc::new(config), lake, cluster: None, selected: Vec::new(), show_progress: false, threads };
+        Ok(project.with_cluster(cluster))
+    }
+
+    pub(crate) fn with_cluster(mut self, cluster: Option<Arc<dyn Workers>>) -> Self {
+        self.lake.rewriter = cluster.clone().map(|cluster| cluster as _);
+        Self { cluster, ..self }
     }
 
     /// Confines jobs to these tables. With none, they act on all.
@@ -103,7 +104,11 @@ impl Project {
     /// # }
     /// ```
     pub fn session(&self) -> Result<SessionContext> {
-        query::session(self.config.clone(), self.lake.clone())
+        query::session(self.config.clone(), self.lake.clone(), self.means())
+    }
+
+    fn means(&self) -> Means {
+        Means { memory_bytes: self.config.memory_bytes(), cluster: self.cluster.clone().map(|cluster| cluster as _) }
     }
 
     pub(crate) fn config(&self) -> &Config {

@@ -91,7 +91,7 @@ impl Project {
     /// Counts what [`Self::merge`] would do, and writes nothing to the warehouse.
     pub fn dry_run(&self) -> Result<Report> {
         let lake = Lake { store: Arc::new(Scratch::over(self.lake.store.clone())?), ..self.lake.clone() };
-        Ok(Self { lake, ..self.clone() }.merge_only(Mode::DryRun))
+        Ok(Self { lake, ..self.clone() }.with_cluster(None).merge_only(Mode::DryRun))
     }
 
     fn merge_only(&self, mode: Mode) -> Report {
@@ -209,6 +209,7 @@ impl Project {
                 mode,
                 memory_bytes: self.config.memory_bytes() / 3,
                 show_progress: self.show_progress && layer == Layer::Current,
+                spread: self.cluster.as_deref().map(|cluster| cluster as _),
             };
             let merged = lake::retry(|| {
                 let (mut target, mut raw) = (self.lake.open(layer, &table.name)?, raw.clone());

@@ -39,8 +39,8 @@ impl Project {
             ))
             .hint("run `silt merge`"));
         }
-        let memory_bytes = self.config.memory_bytes();
-        wait(async move { verify::against_raw(&raw, &stored, &shape, memory_bytes).await })?
+        let means = self.means();
+        wait(async move { verify::against_raw(&raw, &stored, &shape, means).await })?
     }
 
     /// Compares one current table with a full export of its source, in CSV, JSON or Parquet.
@@ -95,6 +95,9 @@ impl Project {
         };
         state.save(&mut typed)?;
         let (rename, mask, exclude) = (table.rename.clone(), table.mask.clone(), table.exclude.clone());
+        // A value is hashed as its type prints it. Other columns take their types from the table.
+        let mut types = table.types.clone();
+        types.retain(|name, _| table.lists(table.mask.keys(), name));
         let as_export = TableConfig {
             name: table.name.clone(),
             key: Some(key.to_vec()),
@@ -102,6 +105,7 @@ impl Project {
             rename,
             mask,
             exclude,
+            types,
             ..TableConfig::default()
         };
         let source = SourceConfig { path: None, on_error: Default::default(), ..self.config.source_of(table).clone() };

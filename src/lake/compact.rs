@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::draft::OPTIMIZE;
 use super::{DataFile, Table};
 use crate::Result;
-use crate::change::columns::{ARRIVAL, VALID_TO};
+use crate::change::columns::VALID_TO;
 
 /// The upper ends of the size classes. A larger file is left as it is, as is one with many rows.
 const CLASS_BYTES: [u64; 3] = [128 << 10, 2 << 20, 32 << 20];
@@ -59,9 +59,7 @@ impl Table {
         }
         let due = classes.into_iter().filter(|((_, class), files)| class.is_none() || files.len() >= files_per_class);
         let in_order = due.map(|(_, mut files)| {
-            files.sort_by_key(|file| {
-                (file.stats().min(ARRIVAL).and_then(|first| first.as_i64()), file.add.modification_time)
-            });
+            files.sort_by_key(|file| file.place_in_time());
             files
         });
         Ok(in_order.collect())

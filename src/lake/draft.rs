@@ -16,6 +16,7 @@ use super::log::{self, Action, Add, CommitInfo, Remove, Transaction, protocol};
 use super::vacuum::FENCE;
 use super::writer::new_file_name;
 use super::{DataFile, Fragment, Table, Writer, deletion_vector};
+use crate::change::columns::{VALID_TO, is_ours};
 use crate::{Error, ErrorKind, Result};
 
 /// How much of a file is in memory while it is rewritten.
@@ -24,13 +25,19 @@ const PUTS_MAX: u64 = 4;
 /// The operation of a commit that moves rows between files and changes none.
 pub(super) const OPTIMIZE: &str = "OPTIMIZE";
 
+/// Other machines, which can take over a large rewrite.
+pub trait Rewriter: Send + Sync {
+    /// Does what [`Draft::rewrite`] does, or says that the files are too few to be worth sending.
+    fn rewrite(&self, draft: &mut Draft, files: &[Arc<DataFile>], key: &[String]) -> Result<bool>;
+}
+
 /// Reads as the table that it will become.
 pub struct Draft {
-    base: Table,
-    next: Table,
+    pub(super) base: Table,
+    pub(super) next: Table,
     key: Vec<String>,
     /// Files made for this draft, to be deleted unless its commit might have landed.
-    staged: Vec<String>,
+    pub(super) staged: Vec<String>,
 }
 
 impl Deref for Draft {
@@ -100,12 +107,17 @@ impl Draft {
         };
         let suspects = if differs(self.schema()) { self.files() } else { Vec::new() };
         self.set_schema(schema.clone());
+        // A merge looks only at history's open versions, so they are never mixed with closed ones.
+        let mut narrower = [Vec::new(), Vec::new()];
         for file in suspects {
             if differs(file.parquet(self)?.schema()) {
-                self.rewrite(&[file])?;
+                narrower[usize::from(file.stats().is_all_null(VALID_TO))].push(file);
             }
         }
-        Ok(())
+        narrower.iter_mut().filter(|files| !files.is_empty()).try_for_each(|files| {
+            files.sort_by_key(|file| file.place_in_time());
+            self.rewrite(files)
+        })
     }
 
     pub fn add(&mut self, files: Vec<DataFile>) {
@@ -155,11 +167,15 @@ impl Draft {
 
     /// Replaces files with new ones that hold their live rows under the draft's schema.
     pub fn rewrite(&mut self, files: &[Arc<DataFile>]) -> Result<()> {
+        if let Some(rewriter) = self.lake.rewriter.clone()
+            && rewriter.rewrite(self, files, &self.key.clone())?
+        {
+            return Ok(());
+        }
         // A column that no file holds may not have its type yet, and leaving it out keeps that free.
         let held = files.par_iter().map(|file| Ok(file.parquet(self)?.schema().clone())).collect::<Result<Vec<_>>>()?;
         let kept = self.schema().fields().iter().enumerate().filter(|(_, field)| {
-            crate::change::columns::is_ours(field.name())
-                || held.iter().any(|schema| schema.fields().find(field.name()).is_some())
+            is_ours(field.name()) || held.iter().any(|schema| schema.fields().find(field.name()).is_some())
         });
         let schema = Arc::new(self.schema().project(&kept.map(|(index, _)| index).collect::<Vec<_>>())?);
         self.transform(files, &schema, &schema, Ok)
@@ -250,7 +266,7 @@ impl Draft {
             && actions.iter().filter_map(|action| action.remove.as_ref()).all(untouched)
     }
 
-    fn save_masks(&mut self) -> Result<()> {
+    pub(super) fn save_masks(&mut self) -> Result<()> {
         let masked = self.files_where(|file| file.unsaved);
         if !self.uses_deletion_vectors() {
             return if masked.is_empty() { Ok(()) } else { self.rewrite(&masked) };

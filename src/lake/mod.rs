@@ -11,6 +11,8 @@ mod fragment;
 pub mod index;
 pub mod log;
 mod parquet_file;
+#[cfg(feature = "cluster")]
+pub mod portable;
 mod stats;
 pub mod store;
 mod table;
@@ -21,17 +23,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use self::compact::Urgency;
-pub use self::draft::Draft;
+pub use self::draft::{Draft, Rewriter};
 pub use self::file::DataFile;
 pub use self::fragment::Fragment;
 pub use self::parquet_file::{ParquetFile, conform};
 use self::store::Store;
 pub use self::table::{RETENTION_MS, Table};
 pub use self::writer::Writer;
-use crate::{ErrorKind, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// Each lost race means that another run made progress, so this is only a guard against a fault.
 const ATTEMPTS_MAX: u32 = 64;
+/// Threads that wait for a bucket use no core, so there are more of them than cores.
+const REMOTE_THREADS_MIN: usize = 16;
 
 /// A size at which the engine changes its ways. Unit tests use a tiny one, so that short logs reach every path.
 pub const fn sized(real: usize, in_tests: usize) -> usize {
@@ -66,11 +70,19 @@ impl Layer {
 pub struct Lake {
     pub store: Arc<dyn Store>,
     pub clock: Clock,
+    pub rewriter: Option<Arc<dyn Rewriter>>,
 }
 
 impl Lake {
     pub fn new(store: Arc<dyn Store>) -> Self {
-        Self { store, clock: Arc::new(|| chrono::Utc::now().timestamp_micros()) }
+        Self { store, clock: Arc::new(|| chrono::Utc::now().timestamp_micros()), rewriter: None }
+    }
+
+    /// The threads to work on, where Rayon's own would be too few.
+    pub fn threads(&self) -> Result<Option<rayon::ThreadPool>> {
+        let count = || rayon::current_num_threads().max(REMOTE_THREADS_MIN);
+        let pool = self.store.is_remote().then(|| rayon::ThreadPoolBuilder::new().num_threads(count()).build());
+        pool.transpose().map_err(Error::storage)
     }
 
     pub fn now_micros(&self) -> i64 {

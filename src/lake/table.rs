@@ -37,12 +37,13 @@ pub struct Table {
     removed: Vec<Remove>,
     log_bytes: usize,
     committed_ms: Option<i64>,
+    /// Where new index segments go, if not beside the data.
+    pub(super) private_index: Option<Arc<dyn Store>>,
 }
 
 impl Table {
-    pub(super) fn load(lake: &Lake, root: String) -> Result<Self> {
-        let store = lake.store.as_ref();
-        let mut table = Self {
+    pub(super) fn empty(lake: &Lake, root: String) -> Self {
+        Self {
             lake: lake.clone(),
             root,
             next_version: 0,
@@ -55,7 +56,12 @@ impl Table {
             removed: Vec::new(),
             log_bytes: 0,
             committed_ms: None,
-        };
+            private_index: None,
+        }
+    }
+
+    pub(super) fn load(lake: &Lake, root: String) -> Result<Self> {
+        let (store, mut table) = (lake.store.as_ref(), Self::empty(lake, root));
         table.start_from(checkpoint::load(store, &table.root)?)?;
         if !table.exists() && !store.is_remote() {
             // A log whose start has expired, and whose pointer is lost, must not look like no table.

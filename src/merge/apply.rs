@@ -1,5 +1,6 @@
 //! Applying one slice: no join and no rewrite, only a probe, a mask and an append.
 
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use arrow::array::AsArray;
@@ -12,7 +13,8 @@ use super::fold::{self, Folded, Log, Prior, Repeats, RowId};
 use super::output::Output;
 use super::recall::{Bounds, Halves, Recall, read_found};
 use super::shape::Shape;
-use super::slices::{EVENT_BYTES, Slice};
+use super::share::Share;
+use super::slices::{EVENT_BYTES, Pending, Slice};
 use super::state::Applied;
 use super::triage::{Course, Triage};
 use crate::change::columns::IS_CURRENT;
@@ -20,50 +22,103 @@ use crate::change::key::{self, Key, Print};
 use crate::change::{Op, position, time};
 use crate::lake::index::{Found, Index};
 use crate::lake::{DataFile, Draft, Fragment, Table};
+use crate::progress::Progress;
 use crate::{Error, Result};
 
+/// The raw events that a table is to be brought up to date with.
+#[derive(Clone, Copy)]
+pub struct Work<'a> {
+    pub raw: &'a Table,
+    pub shape: &'a Shape,
+    pub last_arrival: i64,
+    pub memory_bytes: usize,
+}
+
+#[derive(Default)]
+pub struct Outcome {
+    pub applied: Applied,
+    pub counts: Counts,
+    /// Keys that a key change may tie to a key in another share. They must be folded again at the end.
+    pub loose_ends: Vec<Print>,
+}
+
+impl Outcome {
+    /// Adds another share's. All shares end at the same event, and have applied the same cuts.
+    #[cfg(feature = "cluster")]
+    pub fn include(&mut self, share: Self) {
+        let highest_position =
+            std::mem::take(&mut self.applied.highest_position).max(share.applied.highest_position.clone());
+        let newest_change = self.applied.newest_change.max(share.applied.newest_change);
+        self.applied = Applied { highest_position, newest_change, ..share.applied };
+        self.counts += share.counts;
+        self.loose_ends.extend(share.loose_ends);
+    }
+}
+
 pub struct Merge<'a> {
+    /// Where the keys' applied events are.
     raw: &'a Table,
     shape: &'a Shape,
     key: Key,
+    share: Share,
     cuts: Cuts<'a>,
     /// The cuts that are still to be applied, in log order.
     waiting_cuts: Vec<Cut>,
-    draft: Draft,
+    draft: &'a mut Draft,
     applied: Applied,
+    last_arrival: i64,
     memory_bytes: usize,
     counts: Counts,
+    loose_ends: Vec<Print>,
 }
 
 impl<'a> Merge<'a> {
-    pub fn new(
-        raw: &'a Table,
-        shape: &'a Shape,
-        cuts: Cuts<'a>,
-        draft: Draft,
-        applied: Applied,
-        memory_bytes: usize,
-    ) -> Result<Self> {
-        let waiting_cuts = cuts.after(applied.arrival)?;
+    pub fn new(work: &Work<'a>, draft: &'a mut Draft, applied: Applied) -> Result<Self> {
+        let &Work { raw, shape, last_arrival, memory_bytes } = work;
+        let cuts = Cuts::new(raw, shape);
         Ok(Self {
             raw,
             shape,
             key: shape.key_of(raw)?,
+            share: Share::ALL,
+            waiting_cuts: cuts.after(applied.arrival)?,
             cuts,
-            waiting_cuts,
             draft,
             applied,
+            last_arrival,
             memory_bytes,
             counts: Counts::default(),
+            loose_ends: Vec::new(),
         })
     }
 
-    pub fn applied(&self) -> &Applied {
-        &self.applied
+    /// Confines the merge to one share of the keys, whose applied events are all in `past`.
+    #[cfg(feature = "cluster")]
+    pub fn within(self, share: Share, past: &'a Table) -> Self {
+        Self { share, raw: past, ..self }
+    }
+
+    /// Applies the unapplied events in `events`, which is raw or a share's part of it.
+    pub fn run(mut self, events: &Table, progress: &Progress) -> Result<Outcome> {
+        let pending = Pending::between(events, self.applied.arrival, self.last_arrival)?;
+        while self.applied.arrival < self.last_arrival {
+            let slice = pending.slice(self.applied.arrival, self.next_snapshot_end(), self.memory_bytes)?;
+            progress.advance((slice.last_arrival - self.applied.arrival) as u64);
+            self.apply(slice)?;
+        }
+        self.counts.skipped =
+            self.counts.events.saturating_sub(self.counts.inserted + self.counts.updated + self.counts.deleted);
+        Ok(Outcome { applied: self.applied, counts: self.counts, loose_ends: self.loose_ends })
+    }
+
+    /// Folds the shares' loose ends again, now that every key's events and rows can be seen.
+    pub fn tie_up(mut self, loose_ends: &[Print]) -> Result<()> {
+        let distinct: BTreeSet<Print> = loose_ends.iter().copied().collect();
+        self.refold(&Vec::from_iter(distinct), self.last_arrival)
     }
 
     /// A slice stops where a snapshot ends, so that the next snapshot's rows are not late for it.
-    pub fn next_snapshot_end(&self) -> Option<i64> {
+    fn next_snapshot_end(&self) -> Option<i64> {
         let ends = self
             .waiting_cuts
             .iter()
@@ -71,28 +126,26 @@ impl<'a> Merge<'a> {
         ends.map(|cut| cut.arrival).min()
     }
 
-    pub fn finish(mut self) -> (Draft, Applied, Counts) {
-        self.counts.skipped =
-            self.counts.events.saturating_sub(self.counts.inserted + self.counts.updated + self.counts.deleted);
-        (self.draft, self.applied, self.counts)
-    }
-
     fn recall(&self, last_arrival: i64) -> Recall<'_> {
         Recall { raw: self.raw, key: &self.key, last_arrival }
     }
 
-    pub fn apply(&mut self, slice: Slice) -> Result<()> {
+    fn apply(&mut self, slice: Slice) -> Result<()> {
         self.counts.events += slice.fragments.iter().map(|fragment| fragment.len() as u64).sum::<u64>();
         let heads = Heads::read(slice.fragments, &Heads::of_raw(Some(self.key.schema())))?;
         let mut heads = heads.into_iter().map(Heads::keyed).collect::<Result<Vec<_>>>()?;
         let prints = number_keys(&mut heads, &self.key)?;
         let open_files = self.shape.open_files(&self.draft);
-        let (mut events, index) = (Events::new(self.shape, prints.len()), Index::of(&self.draft, &self.key));
+        let (mut events, index) = (Events::new(self.shape, prints.len()), Index::of(self.draft, &self.key));
         let (stored, new) = rayon::join(|| index.locate(&prints, &open_files), || events.add_raw(heads));
         let (stored, new) = (stored?, new?);
 
         let mut applied = self.applied.clone();
         let new: Vec<RowId> = new.collect();
+        if self.share != Share::ALL {
+            let halves = new.iter().map(|&id| events.event(id)).filter(fold::Event::is_partial_insert);
+            self.loose_ends.extend(halves.map(|event| prints[event.key]));
+        }
         let highest = new.iter().map(|&id| events.event(id).position).max().unwrap_or_default();
         applied.newest_change = applied.newest_change.max(new.iter().map(|&id| events.event(id).time).max());
         // A cut is due once it has arrived, and so is every cut below it or below an event of the slice.
@@ -155,7 +208,7 @@ impl<'a> Merge<'a> {
             .map(|found| found.only(|key| needs_row[key]))
             .filter(|found| !found.rows.is_empty())
             .collect();
-        let rows = self.open_rows(read_found(&self.draft, &needed, &Heads::of_stored(self.shape, &columns))?)?;
+        let rows = self.open_rows(read_found(self.draft, &needed, &Heads::of_stored(self.shape, &columns))?)?;
         if self.shape.is_history {
             stored = found_in(&rows);
         }
@@ -218,7 +271,7 @@ impl<'a> Merge<'a> {
         if seeds.is_empty() {
             return Ok(());
         }
-        let (recall, mut prints) = (self.recall(last_arrival), seeds.to_vec());
+        let (recall, mut prints) = (Recall { raw: self.raw, key: &self.key, last_arrival }, seeds.to_vec());
         let (mut events, ids) = loop {
             let found = recall.locate(&prints)?;
             if seeds.len() > 1 && memory_of(self.raw, &found)? > self.memory_bytes as u64 {
@@ -229,12 +282,9 @@ impl<'a> Merge<'a> {
             let ids = events.add_raw(recall.read(&found)?)?;
             let known = prints.len();
             if recall.may_have_partial_rows() {
-                prints.extend(
-                    recall
-                        .other_halves(&Halves::of(ids.clone().map(|id| events.event(id))))?
-                        .into_iter()
-                        .map(|(_, print)| print),
-                );
+                for (_, print) in recall.other_halves(&Halves::of(ids.clone().map(|id| events.event(id))))? {
+                    if self.share.has(print) { prints.push(print) } else { self.loose_ends.push(print) }
+                }
                 prints.sort_unstable();
                 prints.dedup();
             }
@@ -248,15 +298,16 @@ impl<'a> Merge<'a> {
         events.load_values(|_| true)?;
         Repeats::suspect(&events, &order).remove(&events, &mut order);
         let folded = self.fold(&mut events, &order, &[])?;
-        let stored = Index::of(&self.draft, &self.key).locate(&prints, &self.draft.files())?;
+        let stored = Index::of(self.draft, &self.key).locate(&prints, &self.draft.files())?;
         self.write(&mut events, &folded, &[], &stored, |_| true)
     }
 
     /// Applies cuts to the rows of keys that had no event in the slice.
     fn sweep(&mut self, files: &[Arc<DataFile>], done: &[Print], cuts: &[Cut]) -> Result<()> {
-        let names: std::collections::HashSet<&str> = files.iter().map(|file| file.name()).collect();
+        let names: HashSet<&str> = files.iter().map(|file| file.name()).collect();
         let files = self.draft.files_where(|file| names.contains(file.name()));
-        if self.shape.is_plain() && cuts.iter().any(|cut| !position::is_snapshot(&cut.position)) {
+        let truncates = cuts.iter().any(|cut| !position::is_snapshot(&cut.position));
+        if truncates && self.shape.is_plain() && self.share == Share::ALL {
             self.counts.deleted +=
                 files.iter().map(|file| Ok(self.draft.rows_in(file)? - file.dead_rows())).sum::<Result<u64>>()?;
             self.draft.remove(&files);
@@ -268,7 +319,7 @@ impl<'a> Merge<'a> {
                 .into_par_iter()
                 .map(|heads| {
                     let prints = self.key.prints(&heads.batch)?;
-                    heads.retain(|row| done.binary_search(&prints[row]).is_err())
+                    heads.retain(|row| self.share.has(prints[row]) && done.binary_search(&prints[row]).is_err())
                 });
             let mut rows = untouched.collect::<Result<Vec<_>>>()?;
             let prints = number_keys(&mut rows, &self.key)?;
@@ -307,7 +358,7 @@ impl<'a> Merge<'a> {
         let dead: Vec<_> =
             stored.iter().map(|found| (found.file.clone(), found.only(|key| output.replaces(key)).rows)).collect();
         self.draft.mask(&dead)?;
-        output.write(&mut self.draft, self.raw, events, folded)
+        output.write(self.draft, self.raw, events, folded)
     }
 }
 

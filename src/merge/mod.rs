@@ -11,6 +11,7 @@ mod fold;
 mod output;
 mod recall;
 mod shape;
+mod share;
 mod slices;
 mod state;
 #[cfg(test)]
@@ -19,12 +20,14 @@ mod triage;
 
 use std::ops::AddAssign;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use self::apply::Merge;
+pub use self::apply::{Merge, Outcome, Work};
 use self::cuts::Cuts;
 pub use self::shape::Shape;
 pub use self::state::Applied;
+#[cfg(feature = "cluster")]
+pub use self::{share::Share, slices::Pending};
 use crate::config::{SourceConfig, TableConfig, Write};
 use crate::ingest::{RawState, Settings};
 use crate::lake::index::Index;
@@ -33,7 +36,7 @@ use crate::progress::Progress;
 use crate::{Error, Result};
 
 /// What a merge did.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[non_exhaustive]
 pub struct Counts {
     /// Raw events that were applied.
@@ -67,6 +70,12 @@ pub enum Mode {
     Rebuild,
 }
 
+/// Other machines, which can take over a large merge.
+pub trait Spread: Sync {
+    /// Does to `draft` what [`Merge::run`] does, unless the events are too few to be worth sending.
+    fn apply(&self, work: &Work<'_>, draft: &mut Draft, applied: &Applied) -> Result<Option<Outcome>>;
+}
+
 /// A merge into one of the two tables.
 #[derive(Clone, Copy)]
 pub struct Job<'a> {
@@ -77,6 +86,7 @@ pub struct Job<'a> {
     pub mode: Mode,
     pub memory_bytes: usize,
     pub show_progress: bool,
+    pub spread: Option<&'a dyn Spread>,
 }
 
 impl Job<'_> {
@@ -99,8 +109,7 @@ impl Job<'_> {
             )
             .hint("set `snapshots = \"complete\"` to delete the keys that it lacks, or \"partial\" to keep them"));
         }
-        let cuts = Cuts::new(raw, &shape);
-        let resumes = resumes && cuts.follow(&old)?;
+        let resumes = resumes && Cuts::new(raw, &shape).follow(&old)?;
         let mut draft = target.draft()?.keyed_by(&shape.key_names);
         if !resumes {
             draft.remove(&target.files());
@@ -108,8 +117,8 @@ impl Job<'_> {
         }
         draft.evolve(shape.table_schema.clone())?;
         let applied = if resumes { Applied { snapshots: fresh.snapshots, ..old } } else { fresh };
-        let (mut draft, applied, counts) =
-            self.apply_pending(Merge::new(raw, &shape, cuts, draft, applied, self.memory_bytes)?, raw, &raw_state)?;
+        let work = Work { raw, shape: &shape, last_arrival: raw_state.last_arrival, memory_bytes: self.memory_bytes };
+        let Outcome { applied, counts, .. } = self.apply(&work, &mut draft, applied)?;
         if self.mode != Mode::DryRun {
             applied.save(&mut draft)?;
             *target = commit_and_index(draft, &shape, counts.inserted + counts.updated)?;
@@ -117,23 +126,14 @@ impl Job<'_> {
         Ok(counts)
     }
 
-    fn apply_pending(
-        &self,
-        mut merge: Merge<'_>,
-        raw: &Table,
-        raw_state: &RawState,
-    ) -> Result<(Draft, Applied, Counts)> {
-        let label = format!("merging {}.{}", self.layer.name(), self.table.name);
-        let progress =
-            Progress::new(self.show_progress, label, (raw_state.last_arrival - merge.applied().arrival) as u64);
-        let pending = slices::Pending::after(raw, merge.applied().arrival, raw_state.last_arrival)?;
-        while merge.applied().arrival < raw_state.last_arrival {
-            let after = merge.applied().arrival;
-            let slice = pending.slice(after, merge.next_snapshot_end(), self.memory_bytes)?;
-            progress.advance((slice.last_arrival - after) as u64);
-            merge.apply(slice)?;
+    fn apply(&self, work: &Work<'_>, draft: &mut Draft, applied: Applied) -> Result<Outcome> {
+        if let Some(outcome) = self.spread.map(|spread| spread.apply(work, draft, &applied)).transpose()?.flatten() {
+            Merge::new(work, draft, outcome.applied.clone())?.tie_up(&outcome.loose_ends)?;
+            return Ok(outcome);
         }
-        Ok(merge.finish())
+        let label = format!("merging {}.{}", self.layer.name(), self.table.name);
+        let progress = Progress::new(self.show_progress, label, (work.last_arrival - applied.arrival) as u64);
+        Merge::new(work, draft, applied)?.run(work.raw, &progress)
     }
 }
 

@@ -139,6 +139,9 @@ impl<'a> Output<'a> {
 
     /// Takes over the raw files that are worth it, and drops their rows from those to be written.
     fn adopt_files(&mut self, draft: &mut Draft, raw: &Table, events: &Events<'_>) -> Result<()> {
+        if !Arc::ptr_eq(&raw.lake().store, &draft.lake().store) {
+            return Ok(());
+        }
         let is_as_sent = |row: &Row| {
             let Version { values, opened_by, from } = row.version;
             row.end.is_none() && values.is_whole() && values.base == opened_by && from == events.event(opened_by).time

@@ -12,6 +12,7 @@ use crate::format::Format;
 use crate::ingest::{RawState, source_fields};
 use crate::lake::{DataFile, Layer, Table};
 
+#[cfg_attr(feature = "cluster", derive(Clone, serde::Deserialize, serde::Serialize))]
 pub struct Shape {
     pub is_history: bool,
     pub soft_deletes: bool,
@@ -21,14 +22,17 @@ pub struct Shape {
     pub detects_restarts: bool,
     pub key_names: Vec<String>,
     /// The source columns that have a type. Columns are known by their place in this.
+    #[cfg_attr(feature = "cluster", serde(with = "crate::lake::portable::schema"))]
     pub values: SchemaRef,
     /// The columns whose change opens a version.
     pub tracked: Vec<usize>,
     /// The columns in which an update's null means "unchanged".
     pub null_keeps: Vec<usize>,
     /// What goes in files: the values, then our own columns.
+    #[cfg_attr(feature = "cluster", serde(with = "crate::lake::portable::schema"))]
     pub file_schema: SchemaRef,
     /// The same, with the columns that have held only nulls.
+    #[cfg_attr(feature = "cluster", serde(with = "crate::lake::portable::schema"))]
     pub table_schema: SchemaRef,
     raw_id: String,
 }
@@ -87,6 +91,12 @@ impl Shape {
     /// Raw and the tables made from it print keys alike, so one set of prints probes them all.
     pub fn key_of(&self, table: &Table) -> Result<Key> {
         Key::new(table.schema(), &self.key_names, &self.raw_id)
+    }
+
+    /// All that a merge reads of a raw event.
+    #[cfg(feature = "cluster")]
+    pub fn event_schema(&self) -> SchemaRef {
+        super::events::Heads::of_raw(Some(&self.values))
     }
 
     /// The files that may hold a key's present row: in history, those with open versions.

@@ -30,8 +30,11 @@ pub struct Pending {
 }
 
 impl Pending {
-    pub fn after(raw: &Table, applied: i64, last_arrival: i64) -> Result<Self> {
-        let files = raw.files_where(|file| file.stats().may_have_integer_from(ARRIVAL, applied + 1));
+    pub fn between(raw: &Table, applied: i64, last_arrival: i64) -> Result<Self> {
+        let files = raw.files_where(|file| {
+            file.stats().may_have_integer_from(ARRIVAL, applied + 1)
+                && file.stats().may_have_integer_up_to(ARRIVAL, last_arrival)
+        });
         let mut groups: Vec<_> =
             raw.fragments(&files)?.into_iter().map(|fragment| (arrivals_in(&fragment), fragment)).collect();
         groups.sort_by_key(|(arrivals, _)| *arrivals.start());

@@ -12,22 +12,34 @@ pub mod verify;
 
 use std::sync::Arc;
 
+use datafusion::execution::SessionStateBuilder;
+use datafusion::execution::context::QueryPlanner;
 use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::{SessionConfig, SessionContext};
 
 use self::catalog::Tables;
+#[cfg(feature = "cluster")]
+pub use self::scan::{Reads, RemoteScan};
 use crate::Result;
 use crate::config::Config;
 use crate::lake::Lake;
 
 const CATALOG: &str = "silt";
 
+/// What a session may use to run its queries.
+#[derive(Clone)]
+pub struct Means {
+    pub memory_bytes: usize,
+    /// Takes over the queries that are too large for this machine.
+    pub cluster: Option<Arc<dyn QueryPlanner + Send + Sync>>,
+}
+
 /// A session in which every query sees each table's latest commit.
-pub fn session(config: Arc<Config>, lake: Lake) -> Result<SessionContext> {
+pub fn session(config: Arc<Config>, lake: Lake, means: Means) -> Result<SessionContext> {
     let tables = Arc::new(Tables { config, lake, latest: latest::Latest::default() });
     let settings = SessionConfig::new().with_information_schema(true).with_extension(tables.clone());
-    let mut context = bare_session(tables.config.memory_bytes(), settings)?;
+    let mut context = bare_session(means, settings)?;
     datafusion_functions_json::register_all(&mut context)?;
     catalog::register(&context, &tables)?;
     functions::register(&context, &tables);
@@ -39,8 +51,17 @@ fn runtime(memory_bytes: usize) -> RuntimeEnvBuilder {
     RuntimeEnvBuilder::new().with_memory_pool(Arc::new(FairSpillPool::new(memory_bytes)))
 }
 
-fn bare_session(memory_bytes: usize, settings: SessionConfig) -> Result<SessionContext> {
+fn bare_session(means: Means, settings: SessionConfig) -> Result<SessionContext> {
     let mut settings = settings.with_default_catalog_and_schema(CATALOG, "public");
     settings.options_mut().execution.time_zone = Some("UTC".to_owned());
-    Ok(SessionContext::new_with_config_rt(settings, runtime(memory_bytes).build_arc()?))
+    let mut state = SessionStateBuilder::new_with_default_features()
+        .with_config(settings)
+        .with_runtime_env(runtime(means.memory_bytes).build_arc()?);
+    if let Some(cluster) = means.cluster {
+        // A subquery's result cannot be shared between machines, so it is planned as a join.
+        state.config().get_or_insert_default().options_mut().optimizer.enable_physical_uncorrelated_scalar_subquery =
+            false;
+        state = state.with_query_planner(cluster);
+    }
+    Ok(SessionContext::new_with_state(state.build()))
 }

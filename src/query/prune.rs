@@ -11,7 +11,7 @@ use datafusion::common::{Column, ScalarValue};
 use datafusion::logical_expr::utils::split_binary;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 use datafusion::physical_expr::PhysicalExpr;
-use datafusion::physical_optimizer::pruning::PruningPredicateBuilder;
+use datafusion::physical_optimizer::pruning::{PruningPredicate, PruningPredicateBuilder};
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use serde_json::Value;
 
@@ -25,23 +25,47 @@ use crate::merge::Applied;
 /// Beyond this many combinations of key values, a scan is no slower.
 const KEYS_MAX: usize = 100_000;
 
-pub fn fragments(table: &Table, filters: &[Expr], predicate: Option<Arc<dyn PhysicalExpr>>) -> Result<Vec<Fragment>> {
-    let Some(predicate) = predicate.and_then(|predicate| {
-        PruningPredicateBuilder::new().with_file_schema(table.schema().clone()).try_build(predicate).ok()
-    }) else {
-        return table.fragments(&table.files());
-    };
-    let files = keep(table.files(), |files| predicate.prune(&Files(table, files)));
-    let applied = Applied::of(table)?;
-    let key = Key::new(table.schema(), &applied.key, &applied.raw_id)?;
-    let fragments = match named_keys(&key, filters) {
-        Some(prints) => {
-            let found = Index::read_only(table, &key).locate(&prints, &files)?;
-            found.iter().map(|found| table.fragments_at(&found.file, &found.rows)).collect::<Result<Vec<_>>>()?.concat()
-        }
-        None => table.fragments(&files)?,
-    };
-    Ok(keep(fragments, |fragments| predicate.prune(&Groups(table, fragments))))
+pub struct Pruning {
+    predicate: Option<PruningPredicate>,
+    keys: Option<(Key, Vec<Print>)>,
+}
+
+impl Pruning {
+    pub fn new(table: &Table, filters: &[Expr], predicate: Option<Arc<dyn PhysicalExpr>>) -> Result<Self> {
+        let build = |predicate| {
+            PruningPredicateBuilder::new().with_file_schema(table.schema().clone()).try_build(predicate).ok()
+        };
+        let Some(predicate) = predicate.and_then(build) else { return Ok(Self { predicate: None, keys: None }) };
+        let applied = Applied::of(table)?;
+        let key = Key::new(table.schema(), &applied.key, &applied.raw_id)?;
+        Ok(Self { predicate: Some(predicate), keys: named_keys(&key, filters).map(|prints| (key, prints)) })
+    }
+
+    pub fn names_keys(&self) -> bool {
+        self.keys.is_some()
+    }
+
+    pub fn files(&self, table: &Table) -> Vec<Arc<DataFile>> {
+        let Some(predicate) = &self.predicate else { return table.files() };
+        keep(table.files(), |files| predicate.prune(&Files(table, files)))
+    }
+
+    pub fn fragments(&self, table: &Table) -> Result<Vec<Fragment>> {
+        let files = self.files(table);
+        let fragments = match &self.keys {
+            Some((key, prints)) => {
+                let found = Index::read_only(table, key).locate(prints, &files)?;
+                found
+                    .iter()
+                    .map(|found| table.fragments_at(&found.file, &found.rows))
+                    .collect::<Result<Vec<_>>>()?
+                    .concat()
+            }
+            None => table.fragments(&files)?,
+        };
+        let Some(predicate) = &self.predicate else { return Ok(fragments) };
+        Ok(keep(fragments, |fragments| predicate.prune(&Groups(table, fragments))))
+    }
 }
 
 /// Statistics that cannot be evaluated rule nothing out.

@@ -17,9 +17,23 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchReceiverStream;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 
-use super::prune;
-use crate::lake::{Fragment, Table};
+use super::prune::Pruning;
+use crate::lake::{DataFile, Fragment, Table};
 use crate::{Error, Result};
+
+/// How much of its files a scan has to read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reads {
+    All,
+    /// It names its keys, or has a limit.
+    Little,
+}
+
+type PlanScan = dyn Fn(&Table, &[Arc<DataFile>], SchemaRef, Reads) -> Result<Arc<dyn ExecutionPlan>> + Send + Sync;
+
+/// A session that has one of these as an extension leaves it to plan the reading of files.
+#[cfg_attr(not(feature = "cluster"), expect(dead_code))]
+pub struct RemoteScan(pub Box<PlanScan>);
 
 pub struct Scan(Arc<Table>);
 
@@ -65,8 +79,12 @@ impl TableProvider for Scan {
         let all_columns = DFSchema::try_from(self.schema())?;
         let predicate =
             conjunction(filters.to_vec()).and_then(|filter| state.create_physical_expr(filter, &all_columns).ok());
-        let (table, filters) = (self.0.clone(), filters.to_vec());
-        let fragments = blocking(move || prune::fragments(&table, &filters, predicate)).await?;
+        let (table, pruning) = (self.0.clone(), Pruning::new(&self.0, filters, predicate)?);
+        if let Some(remote) = state.config().get_extension::<RemoteScan>() {
+            let reads = if limit.is_some() || pruning.names_keys() { Reads::Little } else { Reads::All };
+            return Ok(remote.0(&table, &pruning.files(&table), schema, reads)?);
+        }
+        let fragments = blocking(move || pruning.fragments(&table)).await?;
         // Waiting for a bucket takes no core, so more reads go on at once.
         let lanes = state.config().target_partitions() * if self.0.store().is_remote() { 4 } else { 1 };
         let lanes = lanes.clamp(1, fragments.len().max(1));

@@ -8,6 +8,7 @@ use arrow::datatypes::{DataType, Field, Int64Type};
 use datafusion::prelude::{SessionConfig, SessionContext};
 use serde::Serialize;
 
+use super::Means;
 use super::scan::Scan;
 use super::template::Template;
 use crate::Result;
@@ -39,10 +40,10 @@ struct Check {
 }
 
 /// Compares a current or history table with a replay of the raw events that it has applied.
-pub async fn against_raw(raw: &Table, stored: &Table, shape: &Shape, memory_bytes: usize) -> Result<Vec<Difference>> {
+pub async fn against_raw(raw: &Table, stored: &Table, shape: &Shape, means: Means) -> Result<Vec<Difference>> {
     let names = |places: &mut dyn Iterator<Item = usize>| places.map(alias).collect::<Vec<_>>();
     let fields = shape.values.fields();
-    let mut check = Check::new(memory_bytes, [("raw", raw), ("target", stored)])?;
+    let mut check = Check::new(means, [("raw", raw), ("target", stored)])?;
     let unsent_sets = check.run("SELECT DISTINCT _unsent FROM raw WHERE _unsent IS NOT NULL").await?;
     let unsent_sets: Vec<&str> =
         unsent_sets.iter().flat_map(|batch| batch.column(0).as_string::<i32>()).flatten().collect();
@@ -118,7 +119,7 @@ pub async fn against_export(
     key: &[String],
     memory_bytes: usize,
 ) -> Result<Vec<Difference>> {
-    let mut check = Check::new(memory_bytes, [("export", export), ("target", current)])?;
+    let mut check = Check::new(Means { memory_bytes, cluster: None }, [("export", export), ("target", current)])?;
     let fields: Vec<_> = source_fields(export.schema()).filter(|field| columns.contains(field.name())).collect();
     let renamed = |table: &Table| {
         fields.iter().enumerate().map(|(place, field)| select_as(table, field, place)).collect::<String>()
@@ -154,8 +155,11 @@ fn unsent_test(column: &str, null_keeps: bool) -> String {
 }
 
 impl Check {
-    fn new(memory_bytes: usize, tables: [(&str, &Table); 2]) -> Result<Self> {
-        let context = super::bare_session(memory_bytes.max(MEMORY_BYTES_MIN), SessionConfig::new())?;
+    fn new(means: Means, tables: [(&str, &Table); 2]) -> Result<Self> {
+        let context = super::bare_session(
+            Means { memory_bytes: means.memory_bytes.max(MEMORY_BYTES_MIN), ..means },
+            SessionConfig::new(),
+        )?;
         for (name, table) in tables {
             context.register_table(name, Arc::new(Scan::of(table.clone())))?;
         }

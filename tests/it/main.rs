@@ -1,6 +1,7 @@
 //! The integration tests, in one binary so that the library is linked once.
 
 mod basics;
+mod cluster;
 mod feeds;
 mod history;
 mod interfaces;

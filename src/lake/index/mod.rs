@@ -12,7 +12,8 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 
-use self::segment::{Covered, Segment};
+use self::segment::{Covered, Segment, Shelf};
+use super::store::Store;
 use super::{DataFile, Fragment, Table, sized};
 use crate::change::key::{self, Key, Print};
 use crate::{ErrorKind, Result};
@@ -104,13 +105,29 @@ impl<'a> Index<'a> {
         if Segment::depth(&segments) >= MERGE_FROM_SEGMENTS / 2 { self.merge(segments).map(drop) } else { Ok(()) }
     }
 
+    /// Gives the table one segment for these files, from a private index. The process that commits them
+    /// then has nothing to index.
+    #[cfg(feature = "cluster")]
+    pub fn publish(&self, files: &[Arc<DataFile>]) -> Result<()> {
+        let (segments, _) = self.cover(files)?;
+        let is_wanted = |name: &str| files.iter().any(|file| file.name() == name);
+        if segments.is_empty() {
+            Ok(())
+        } else {
+            Segment::merge(&self.shelf_in(self.table.store()), &segments, is_wanted).map(drop)
+        }
+    }
+
     /// The segments that cover any of `files`, and the files that are left to be scanned.
     fn cover(&self, files: &[Arc<DataFile>]) -> Result<(Vec<Segment>, Vec<Arc<DataFile>>)> {
         if self.rows_in(files)? < SCAN_ROWS_MAX {
             return Ok((Vec::new(), files.to_vec()));
         }
-        let mut segments = self.segments()?;
-        let covered: HashSet<&str> = segments.iter().flat_map(Segment::file_names).collect();
+        let mut segments = self.segments(&self.shelf(), self.may_write)?;
+        let shared =
+            self.table.private_index.as_ref().map(|_| self.segments(&self.shelf_in(self.table.store()), false));
+        let shared = shared.transpose()?.unwrap_or_default();
+        let covered: HashSet<&str> = segments.iter().chain(&shared).flat_map(Segment::file_names).collect();
         let mut loose: Vec<_> = files.iter().filter(|file| !covered.contains(file.name())).cloned().collect();
         if self.may_write && self.rows_in(&loose)? >= SCAN_ROWS_MAX {
             while !loose.is_empty() {
@@ -124,6 +141,7 @@ impl<'a> Index<'a> {
             }
             segments = self.tidy(segments)?;
         }
+        segments.extend(shared);
         let wanted: HashSet<&str> = files.iter().map(|file| file.name()).collect();
         segments.retain(|segment| segment.file_names().any(|name| wanted.contains(name)));
         Ok((segments, loose))
@@ -133,13 +151,20 @@ impl<'a> Index<'a> {
         files.iter().map(|file| self.table.rows_in(file)).sum()
     }
 
-    fn segments(&self) -> Result<Vec<Segment>> {
-        let listed = self.table.store().list(&self.table.path_of(FOLDER), "")?;
+    /// Where new segments go.
+    fn shelf(&self) -> Shelf<'a> {
+        self.shelf_in(self.table.private_index.as_deref().unwrap_or(self.table.store()))
+    }
+
+    fn shelf_in(&self, store: &'a dyn Store) -> Shelf<'a> {
+        Shelf { store, folder: self.table.path_of(FOLDER), signature: self.key.signature() }
+    }
+
+    fn segments(&self, shelf: &Shelf<'_>, delete_useless: bool) -> Result<Vec<Segment>> {
+        let listed = shelf.store.list(&shelf.folder, "")?;
         let opened = listed.par_iter().filter(|entry| !entry.path.ends_with(".tmp")).map(|entry| {
-            match Segment::open(self.table, entry, self.key.signature()) {
-                Ok(None) if self.may_write => {
-                    self.table.store().delete(std::slice::from_ref(&entry.path)).map(|()| None)
-                }
+            match Segment::open(shelf, entry) {
+                Ok(None) if delete_useless => shelf.store.delete(std::slice::from_ref(&entry.path)).map(|()| None),
                 Err(error) if error.kind() == ErrorKind::Missing => Ok(None),
                 other => other,
             }
@@ -195,7 +220,7 @@ impl<'a> Index<'a> {
         let mut entries = Vec::with_capacity(numbered.iter().map(Vec::len).sum());
         numbered.into_iter().for_each(|prints| entries.extend(prints));
         key::sort(&mut entries);
-        Segment::write(self.table, self.key.signature(), covered, std::iter::once(Ok(entries)))
+        Segment::write(&self.shelf(), covered, std::iter::once(Ok(entries)))
     }
 
     /// Drops segments whose files are gone, and merges those of one size, so that a probe reads only a few.
@@ -220,13 +245,13 @@ impl<'a> Index<'a> {
     }
 
     fn merge(&self, segments: Vec<Segment>) -> Result<Segment> {
-        let merged = Segment::merge(self.table, self.key.signature(), &segments, |name| self.is_live(name))?;
+        let merged = Segment::merge(&self.shelf(), &segments, |name| self.is_live(name))?;
         self.delete(segments).map(|()| merged)
     }
 
     fn delete(&self, segments: Vec<Segment>) -> Result<()> {
         let paths: Vec<String> = segments.into_iter().map(Segment::into_path).collect();
-        if paths.is_empty() { Ok(()) } else { self.table.store().delete(&paths) }
+        if paths.is_empty() { Ok(()) } else { self.shelf().store.delete(&paths) }
     }
 }
 

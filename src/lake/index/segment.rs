@@ -10,10 +10,10 @@ use std::ops::{Range, RangeInclusive};
 use bytes::Bytes;
 use rayon::prelude::*;
 
-use super::{FOLDER, Hit};
+use super::Hit;
 use crate::Result;
 use crate::change::key::{self, Print};
-use crate::lake::store::{Blob, Entry};
+use crate::lake::store::{Blob, Entry, Store};
 use crate::lake::{Table, sized};
 
 const ENTRY_BYTES: u64 = 16;
@@ -23,6 +23,13 @@ const RUN_BLOCKS_MAX: usize = sized(64, 4);
 const GAP_BLOCKS_MAX: usize = 2;
 /// How many entries a merge holds at once.
 const MERGE_ENTRIES: usize = sized(1 << 20, 16);
+
+/// Where the segments for one key are kept.
+pub struct Shelf<'a> {
+    pub store: &'a dyn Store,
+    pub folder: String,
+    pub signature: u64,
+}
 
 /// Data files whose rows are numbered one after another.
 pub struct Covered {
@@ -65,11 +72,12 @@ fn top(entry: u128) -> u64 {
 
 impl Segment {
     /// `None` if the file is for another key, or is damaged.
-    pub fn open(table: &Table, entry: &Entry, signature: u64) -> Result<Option<Self>> {
-        let name = entry.path.rsplit('/').next().and_then(|name| name.strip_prefix(&format!("{signature:016x}-")));
+    pub fn open(shelf: &Shelf<'_>, entry: &Entry) -> Result<Option<Self>> {
+        let name =
+            entry.path.rsplit('/').next().and_then(|name| name.strip_prefix(&format!("{:016x}-", shelf.signature)));
         let rows = name.and_then(|name| name.split('-').next()?.parse::<u64>().ok());
         let Some(rows) = rows.filter(|rows| rows.saturating_mul(ENTRY_BYTES) < entry.size) else { return Ok(None) };
-        let blob = table.store().open(&entry.path)?;
+        let blob = shelf.store.open(&entry.path)?;
         let trailer = blob.read(rows * ENTRY_BYTES..entry.size)?;
         let parts = trailer
             .split_last_chunk()
@@ -85,17 +93,13 @@ impl Segment {
 
     /// `portions` are sorted within and between themselves, and have one entry for each covered row.
     pub fn write(
-        table: &Table,
-        signature: u64,
+        shelf: &Shelf<'_>,
         covered: Covered,
         portions: impl Iterator<Item = Result<Vec<u128>>>,
     ) -> Result<Self> {
-        let path = table.path_of(&format!(
-            "{FOLDER}/{signature:016x}-{}-{}.keys",
-            covered.rows(),
-            uuid::Uuid::new_v4().simple()
-        ));
-        let mut upload = table.store().create(&path)?;
+        let Shelf { store, folder, signature } = shelf;
+        let path = format!("{folder}/{signature:016x}-{}-{}.keys", covered.rows(), uuid::Uuid::new_v4().simple());
+        let mut upload = store.create(&path)?;
         let (mut trailer, mut written, mut last) = (Vec::new(), 0_usize, 0);
         for entries in portions {
             let entries = entries?;
@@ -113,11 +117,11 @@ impl Segment {
         trailer.extend(crc32fast::hash(&trailer).to_le_bytes());
         upload.write_all(&trailer)?;
         upload.finish()?;
-        Ok(Self { blob: table.store().open(&path)?, path, covered, fences })
+        Ok(Self { blob: store.open(&path)?, path, covered, fences })
     }
 
     /// One segment for the files of several that are still in use, merged a range of prints at a time.
-    pub fn merge(table: &Table, signature: u64, segments: &[Self], is_live: impl Fn(&str) -> bool) -> Result<Self> {
+    pub fn merge(shelf: &Shelf<'_>, segments: &[Self], is_live: impl Fn(&str) -> bool) -> Result<Self> {
         let mut files: Vec<(String, u32)> = Vec::new();
         let mut place_in_merged = |file: &(String, u32)| {
             (is_live(&file.0) && !files.contains(file)).then(|| {
@@ -158,7 +162,7 @@ impl Segment {
             entries.par_sort();
             Ok(entries)
         });
-        Self::write(table, signature, covered, portions)
+        Self::write(shelf, covered, portions)
     }
 
     pub fn rows(&self) -> u64 {

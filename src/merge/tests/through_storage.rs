@@ -10,15 +10,33 @@ use super::model::{self, Change, Rules, Tables};
 use super::scenario::Scenario;
 use crate::Project;
 use crate::change::{Op, time, types};
-use crate::lake::store::Local;
-use crate::lake::{Lake, Layer};
+use crate::lake::{Lake, Layer, store};
 
 #[test]
 fn the_tables_equal_a_plain_replay_after_every_run() {
-    super::seeds(40).for_each(check);
+    super::seeds(40).for_each(|seed| check(seed, "warehouse", "", |project| project));
 }
 
-fn check(seed: u64) {
+#[cfg(feature = "cluster")]
+#[test]
+fn so_they_do_when_folded_in_shares_by_tasks_that_may_run_twice() {
+    use crate::cluster::tests::in_process;
+    super::seeds(40)
+        .for_each(|seed| check(seed, "warehouse", "cluster_from_rows = 0", |project| in_process(project, seed)));
+}
+
+#[cfg(feature = "cluster")]
+#[test]
+#[ignore = "needs a cluster and a bucket: .ci/cluster"]
+fn so_they_do_on_a_real_cluster() {
+    let [cluster, bucket] = ["SILT_TEST_CLUSTER", "SILT_TEST_S3"].map(|name| std::env::var(name).unwrap());
+    let settings = format!("cluster = '{cluster}'\ncluster_from_rows = 0");
+    super::seeds(8)
+        .for_each(|seed| check(seed, &format!("{bucket}/{}", uuid::Uuid::new_v4()), &settings, |project| project));
+}
+
+/// `settings` are more lines for the top of the config.
+fn check(seed: u64, warehouse: &str, settings: &str, prepare: impl Fn(Project) -> Project) {
     let random = &mut fastrand::Rng::with_seed(seed);
     let Scenario { rules, delivered } = Scenario::new(random);
     let folder = tempfile::tempdir().unwrap();
@@ -27,10 +45,11 @@ fn check(seed: u64) {
     let (text_keys, history_from) =
         (random.bool(), if random.u8(..5) == 0 { random.usize(..delivered.len()) } else { 0 });
     let open = |history: bool| {
-        std::fs::write(folder.path().join("silt.toml"), config(rules, write, memory, history)).unwrap();
-        Project::open(folder.path().join("silt.toml")).unwrap()
+        let config = format!("warehouse = '{warehouse}'\n{settings}\n{}", config(rules, write, memory, history));
+        std::fs::write(folder.path().join("silt.toml"), config).unwrap();
+        prepare(Project::open(folder.path().join("silt.toml")).unwrap())
     };
-    let lake = Lake::new(std::sync::Arc::new(Local::new(folder.path().join("warehouse"))));
+    let lake = Lake::new(store::connect(warehouse, folder.path(), &Default::default()).unwrap());
     let passes = |report: crate::Report| {
         report.into_result().map(drop).unwrap_or_else(|error| panic!("seed {seed}: {rules:?}: {error}"))
     };
@@ -64,7 +83,7 @@ fn check(seed: u64) {
 fn config(rules: Rules, write: &str, memory: &str, history: bool) -> String {
     let either = |flag: bool, yes: &'static str, no: &'static str| if flag { yes } else { no };
     format!(
-        "warehouse = 'warehouse'\nmemory = '{memory}'\n[sources.shop]\npath = 'inbox'\n{}\n[tables.orders]\nsource = 'shop'\n\
+        "memory = '{memory}'\n[sources.shop]\npath = 'inbox'\n{}\n[tables.orders]\nsource = 'shop'\n\
          key = ['id']\nhistory = {history}\nwrite = '{write}'\nnull_keeps = {}\ndeletes = '{}'\ntruncates = '{}'\nsnapshots = '{}'\n{}",
         either(rules.is_flat, "format = 'rows'\nop = 'op'\nposition = ['lsn']\ntime = 'at'", "format = 'debezium'"),
         if rules.null_keeps { "['v', 'big']" } else { "false" },

@@ -64,7 +64,7 @@ impl World {
     pub fn start(&self, client: Client) -> Project {
         let bucket = self.bucket.clone();
         let store = Arc::new(Remote::new(Arc::new(client), "sim://bucket"));
-        let lake = Lake { store, clock: Arc::new(move || bucket.now.load(Ordering::SeqCst)) };
+        let lake = Lake { clock: Arc::new(move || bucket.now.load(Ordering::SeqCst)), ..Lake::new(store) };
         Project::over(Config::load(&self.folder.path().join("silt.toml")).unwrap(), lake).unwrap()
     }
 
