@@ -54,7 +54,11 @@ CASES = [
     Case("rows", "a.jsonl", '{"op":"c","lsn":@id,' + ROW[1:], settings=ORDERED),
     *(Case("rows", file, f"c,@id,{VALUES}", f"op,lsn,{COLUMNS}", ORDERED) for file in ("a.csv", "a.parquet", "a.avro")),
     Case("snapshot", "a.csv", VALUES, COLUMNS),
-    Case("audit", "a.jsonl", f'{{"id":@id,"table_name":"orders","operation":"INSERT","data":{ROW},"changed_at":"{WHEN}"}}'),
+    Case(
+        "audit",
+        "a.jsonl",
+        f'{{"id":@id,"table_name":"orders","operation":"INSERT","data":{ROW},"changed_at":"{WHEN}"}}',
+    ),
     Case(
         "sqlserver",
         "a.csv",
@@ -87,7 +91,9 @@ CASES = [
         '{"_id":{"_data":"82@hex@hex@hex"},"operationType":"insert","clusterTime":{"$timestamp":{"t":1767225600,"i":@id}},'
         f'"ns":{{"db":"shop","coll":"orders"}},"documentKey":{{"_id":@id}},"fullDocument":{{"_id":@id,{ROW[1:]}}}',
     ),
-    Case("cosmos", "a.jsonl", f'{{"current":{ROW},"metadata":{{"operationType":"create","lsn":@id,"crts":1767225600}}}}'),
+    Case(
+        "cosmos", "a.jsonl", f'{{"current":{ROW},"metadata":{{"operationType":"create","lsn":@id,"crts":1767225600}}}}'
+    ),
     Case(
         "wal2json",
         "a.jsonl",
@@ -95,10 +101,20 @@ CASES = [
         '{"action":"B","lsn":"1/0"}',
     ),
     Case("fabric", f"{1:020}.csv", f"{VALUES},0", f"{COLUMNS},__rowMarker__"),
-    Case("delta-cdf", "a.csv", f"{VALUES},insert,@qty,{WHEN}", f"{COLUMNS},_change_type,_commit_version,_commit_timestamp"),
+    Case(
+        "delta-cdf",
+        "a.csv",
+        f"{VALUES},insert,@qty,{WHEN}",
+        f"{COLUMNS},_change_type,_commit_version,_commit_timestamp",
+    ),
     Case("airbyte", "a.csv", f"{VALUES},@id,{WHEN},", f"{COLUMNS},_ab_cdc_lsn,_ab_cdc_updated_at,_ab_cdc_deleted_at"),
     Case("fivetran", "a.csv", f"{VALUES},false,{WHEN}", f"{COLUMNS},_fivetran_deleted,_fivetran_synced"),
-    Case("snowflake", "a.csv", f"{VALUES},INSERT,false,@hex", f"{COLUMNS},METADATA$ACTION,METADATA$ISUPDATE,METADATA$ROW_ID"),
+    Case(
+        "snowflake",
+        "a.csv",
+        f"{VALUES},INSERT,false,@hex",
+        f"{COLUMNS},METADATA$ACTION,METADATA$ISUPDATE,METADATA$ROW_ID",
+    ),
 ]
 
 
@@ -116,7 +132,15 @@ def write_avro(path: Path, events: int) -> None:
         return long(len(data)) + data
 
     total = {"type": "bytes", "logicalType": "decimal", "precision": 12, "scale": 2}
-    types = {"op": "string", "lsn": "long", "id": "long", "customer": "string", "status": "string", "qty": "int", "total": total}
+    types = {
+        "op": "string",
+        "lsn": "long",
+        "id": "long",
+        "customer": "string",
+        "status": "string",
+        "qty": "int",
+        "total": total,
+    }
     schema = {"type": "record", "name": "row", "fields": [{"name": name, "type": kind} for name, kind in types.items()]}
     tails = [sized(b"paid") + long(qty) + sized((qty * 100 + 25).to_bytes(2, "big")) for qty in range(100)]
     with path.open("wb") as file:
@@ -136,7 +160,9 @@ def write(case: Case, path: Path, events: int) -> None:
         line = line.replace(name, f"' || ({value}) || '")
     header = f"SELECT '{case.header}' UNION ALL " if case.header else ""
     text = path.with_suffix(".csv") if path.suffix == ".parquet" else path
-    duckdb.sql(f"COPY ({header} SELECT {line} FROM range({events}) t(n)) TO '{text}' (FORMAT csv, HEADER false, QUOTE '')")
+    duckdb.sql(
+        f"COPY ({header} SELECT {line} FROM range({events}) t(n)) TO '{text}' (FORMAT csv, HEADER false, QUOTE '')"
+    )
     if text != path:
         duckdb.sql(f"COPY (FROM '{text}') TO '{path}'")
         text.unlink()
@@ -177,7 +203,10 @@ def main() -> None:
     for case in (case for case in CASES if case.format in options.formats):
         runs = [measure(case, events, options.repeats) for events in options.events]
         cells = " | ".join(f"{seconds * 1000:.0f} ms, {peak:.0f} MiB" for seconds, _, peak in runs)
-        print(f"| `{case.format}` | {case.file.split('.', 1)[1]} | {cells} | {runs[-1][1] / runs[-1][0]:.0f} |", flush=True)
+        print(
+            f"| `{case.format}` | {case.file.split('.', 1)[1]} | {cells} | {runs[-1][1] / runs[-1][0]:.0f} |",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

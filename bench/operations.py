@@ -1,8 +1,9 @@
-"""What unattended running costs. $SILT names the binary; docs/operations.md has the figures.
+"""What unattended running costs. $SILT names the binary; docs/performance.md has the figures.
 
 python bench/operations.py year FOLDER [--until N]   many small syncs; run it again to go on
 python bench/operations.py idle FOLDER               an idle sync over many known input files
 .ci/buckets python bench/operations.py s3 FOLDER     requests per sync, and the time with latency added
+.ci/buckets python bench/operations.py s3-large FOLDER   what a small batch reads of a large table
 """
 
 from __future__ import annotations
@@ -25,6 +26,8 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from deltalake import DeltaTable
+
+from workloads import WORKLOADS, generate
 
 EVENTS_PER_SYNC = 10
 KEYS = 10_000
@@ -125,6 +128,7 @@ class Proxy(socketserver.ThreadingTCPServer):
         self.target = urlsplit(endpoint)
         self.delay = 0.0
         self.requests: list[str] = []
+        self.received: list[int] = []
 
 
 class Relay(socketserver.StreamRequestHandler):
@@ -146,9 +150,43 @@ class Relay(socketserver.StreamRequestHandler):
     def answer(self, upstream: socket.socket) -> None:
         try:
             while data := upstream.recv(1 << 16):
+                self.server.received.append(len(data))
                 self.connection.sendall(data)
         except OSError:
             pass  # The client has ended.
+
+
+def intercept() -> Proxy:
+    """Sends the requests of every later `silt` through a proxy."""
+    proxy = Proxy(os.environ["AWS_ENDPOINT_URL"])
+    threading.Thread(target=proxy.serve_forever, daemon=True).start()
+    os.environ["AWS_ENDPOINT_URL"] = f"http://127.0.0.1:{proxy.server_address[1]}"
+    return proxy
+
+
+def s3_large(folder: Path) -> None:
+    """The race's `trickle`: batches of 1,000 scattered events into 10 million rows."""
+    workload = WORKLOADS["trickle"]
+    snapshot, *batches = generate(workload, 1, folder / f"trickle-{workload.rows}-{workload.batches}-1")
+    warehouse, folder = f"{os.environ['SILT_TEST_S3']}/{uuid.uuid4()}", folder / "s3"
+    shutil.rmtree(folder, ignore_errors=True)
+    (folder / "inbox").mkdir(parents=True)
+    (folder / "silt.toml").write_text(
+        f'warehouse = "{warehouse}"\ntables.orders = {{ source = "shop", key = ["order_id"] }}\n'
+        'sources.shop = { format = "rows", path = "inbox", op = "op", position = ["lsn"] }\n'
+    )
+    shutil.copy(snapshot, folder / "inbox")
+    silt(folder, "sync")
+    stored = sum(DeltaTable(f"{warehouse}/current/orders").get_add_actions().column("size_bytes").to_pylist())
+    proxy, times = intercept(), []
+    proxy.delay = 0.03
+    for batch in batches[:5]:
+        shutil.copy(batch, folder / "inbox")
+        times.append(timed_sync(folder))
+    read = f"{sum(proxy.received) / len(times) / 1e6:.1f} MB read, of a table of {stored / 1e6:.0f} MB"
+    print(
+        f"each sync, 30 ms added: {statistics.mean(times):.0f} ms, {len(proxy.requests) / len(times):.0f} requests, {read}"
+    )
 
 
 def s3(folder: Path, syncs: int) -> None:
@@ -156,9 +194,7 @@ def s3(folder: Path, syncs: int) -> None:
     shutil.rmtree(folder / "s3", ignore_errors=True)
     folder /= "s3"
     configure(folder, f"{os.environ['SILT_TEST_S3']}/{uuid.uuid4()}")
-    proxy = Proxy(os.environ["AWS_ENDPOINT_URL"])
-    threading.Thread(target=proxy.serve_forever, daemon=True).start()
-    os.environ["AWS_ENDPOINT_URL"] = f"http://127.0.0.1:{proxy.server_address[1]}"
+    proxy = intercept()
     for part, delay in enumerate([0.0, 0.03]):
         proxy.delay = delay
         seen: dict[str, list[tuple[float, list[str]]]] = {"small": [], "idle": []}
@@ -178,7 +214,7 @@ def s3(folder: Path, syncs: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("benchmark", choices=["year", "idle", "s3"])
+    parser.add_argument("benchmark", choices=["year", "idle", "s3", "s3-large"])
     parser.add_argument("folder", type=Path)
     parser.add_argument("--until", type=int, default=10_000, help="the number of syncs that `year` stops at")
     parser.add_argument("--files", type=int, default=100_000, help="the input files for `idle`")
@@ -188,8 +224,10 @@ def main() -> None:
         year(options.folder, options.until)
     elif options.benchmark == "idle":
         idle(options.folder, options.files)
-    else:
+    elif options.benchmark == "s3":
         s3(options.folder, options.syncs)
+    else:
+        s3_large(options.folder)
 
 
 if __name__ == "__main__":
