@@ -72,7 +72,7 @@ impl Project {
             verdict(
                 report,
                 &export,
-                "if the export was taken with the source at rest, events are missing: take a new snapshot",
+                "check the `types` of that key's columns; if they are right and the source was at rest, events are missing: take a new snapshot",
             )
         }))
     }

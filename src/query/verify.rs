@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::{DataType, Field, Int64Type};
+use datafusion::logical_expr::{ColumnarValue, ScalarUDF, Signature, SimpleScalarUDF, Volatility};
 use datafusion::prelude::{SessionConfig, SessionContext};
 use serde::Serialize;
 
@@ -140,8 +141,19 @@ fn alias(place: usize) -> String {
 /// A column under its alias, in the type of `field`. Nested values are compared as text.
 fn select_as(table: &Table, field: &Field, place: usize) -> String {
     let column = table.schema().fields().find(field.name()).map_or_else(|| "NULL".to_owned(), |_| quoted(field.name()));
-    let data_type = if field.data_type().is_nested() { &DataType::Utf8 } else { field.data_type() };
-    format!("arrow_cast({column}, '{data_type}') AS {}, ", alias(place))
+    match field.data_type() {
+        nested if nested.is_nested() => format!("as_text({column}) AS {}, ", alias(place)),
+        plain => format!("arrow_cast({column}, '{plain}') AS {}, ", alias(place)),
+    }
+}
+
+/// Arrow casts no struct to text, and casts the lists `['a, b']` and `['a', 'b']` to the same.
+pub fn as_text() -> ScalarUDF {
+    let convert = |arguments: &[ColumnarValue]| {
+        Ok(ColumnarValue::Array(Arc::new(types::to_text(&ColumnarValue::values_to_arrays(arguments)?[0])?)))
+    };
+    let signature = Signature::any(1, Volatility::Immutable);
+    SimpleScalarUDF::new_with_signature("as_text", signature, DataType::Utf8, Arc::new(convert)).into()
 }
 
 fn unsent_test(column: &str, null_keeps: bool) -> String {
@@ -160,6 +172,7 @@ impl Check {
             Means { memory_bytes: means.memory_bytes.max(MEMORY_BYTES_MIN), ..means },
             SessionConfig::new(),
         )?;
+        context.register_udf(as_text());
         for (name, table) in tables {
             context.register_table(name, Arc::new(Scan::of(table.clone())))?;
         }

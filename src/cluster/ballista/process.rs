@@ -11,12 +11,13 @@ use ballista_executor::executor_process::{ExecutorProcessConfig, start_executor_
 use ballista_scheduler::cluster::BallistaCluster;
 use ballista_scheduler::config::SchedulerConfig;
 use ballista_scheduler::scheduler_process::{create_scheduler, start_grpc_service_with_listener};
-use datafusion::execution::SessionState;
+use datafusion::execution::{FunctionRegistry, SessionState};
 use datafusion::prelude::SessionConfig;
 use datafusion_proto::protobuf::{LogicalPlanNode, PhysicalPlanNode};
 
 use super::{Client, MESSAGE_BYTES_MAX, step};
 use crate::cluster::order::Lakes;
+use crate::query::verify;
 use crate::{Error, Result};
 
 const HEARTBEAT_SECONDS: u64 = 1;
@@ -120,5 +121,6 @@ fn bind(address: SocketAddr) -> Result<TcpListener> {
 fn session(settings: SessionConfig) -> datafusion::error::Result<SessionState> {
     let mut state = default_session_builder(settings)?;
     datafusion_functions_json::register_all(&mut state)?;
+    state.register_udf(Arc::new(verify::as_text()))?;
     Ok(state)
 }
