@@ -76,6 +76,12 @@ impl<'a> Number<'a> {
     }
 }
 
+/// A whole number in any spelling, such as `7`, `7.0` or `7e0`.
+#[inline]
+pub fn integer(text: &str) -> Option<i64> {
+    text.parse().ok().or_else(|| Number::parse(text)?.unscaled(19, 0)?.try_into().ok())
+}
+
 /// A big-endian two's-complement integer of any length, over ten to the `scale`, in plain digits.
 pub fn unscaled_text(bytes: &[u8], scale: i64) -> Option<String> {
     // PostgreSQL's own limits, beyond which printing would only burn time.

@@ -44,6 +44,17 @@ pub const RESTARTS_MAX: usize = EPOCHS.len() - 1;
 /// The longest run whose length fits in one letter.
 const SHORT_RUN_MAX: usize = 24;
 
+/// What exports write for null.
+const NULL_SPELLINGS: [&str; 8] = ["", "null", "none", "nan", "nat", "n/a", "#n/a", "\\N"];
+
+/// Why some text cannot be a field of a position.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unordered {
+    Null,
+    /// A time that cannot be read.
+    Time,
+}
+
 /// Builds positions, reusing one buffer.
 #[derive(Clone, Debug, Default)]
 pub struct Position(String);
@@ -89,15 +100,25 @@ impl Position {
     /// A field from text. Numbers and times order by value, so the type that a column is later
     /// given does not matter; anything else orders as [`Self::runs`] does.
     pub fn value(&mut self, text: &str) -> &mut Self {
+        if self.checked_value(text).is_err() { self.runs(text.trim_ascii()) } else { self }
+    }
+
+    /// The same for text that a user has chosen, which is refused if it would sort in the wrong place.
+    pub fn checked_value(&mut self, text: &str) -> Result<(), Unordered> {
         let text = text.trim_ascii();
         if let Some(number) = Number::parse(text).filter(|number| !number.has_exponent() || text.contains('.')) {
             let (whole, fraction) = number.digits();
-            self.decimal(number.is_negative(), &whole, &fraction)
+            self.decimal(number.is_negative(), &whole, &fraction);
         } else if let Some(instant) = time::parse(text, time::UTC) {
-            self.instant(instant)
+            self.instant(instant);
+        } else if NULL_SPELLINGS.iter().any(|null| null.eq_ignore_ascii_case(text)) {
+            return Err(Unordered::Null);
+        } else if time::is_out_of_order(text) {
+            return Err(Unordered::Time);
         } else {
-            self.runs(text)
+            self.runs(text);
         }
+        Ok(())
     }
 
     /// A field that orders run by run, each as a number in its own base: `1A/2B00`, `binlog.000009`,
@@ -173,6 +194,12 @@ pub fn is_snapshot(position: &str) -> bool {
 
 pub fn with_step(position: &str, step: Step) -> String {
     format!("{}{}", stem(position), char::from(step as u8))
+}
+
+/// The same position below all those of the stream.
+pub fn before_stream(position: &str) -> String {
+    let (epoch, rest) = (position.get(..1).unwrap_or_default(), position.get(2..).unwrap_or_default());
+    format!("{epoch}{}{rest}", char::from(Phase::FirstSnapshot as u8))
 }
 
 /// The same position in the stream. With `floor`, which is one encoded field, its first field is no lower.

@@ -64,7 +64,7 @@ pub struct Instant {
 /// Spellings besides ISO 8601 that can be read in one way only.
 const DATE_SPELLINGS: [&str; 8] =
     ["%Y-%m-%d", "%Y-%m-%dZ", "%Y/%m/%d", "%Y.%m.%d", "%d %B %Y", "%d-%B-%Y", "%B %d, %Y", "%B %d %Y"];
-const CLOCK_SPELLINGS: [&str; 5] = [" %H:%M:%S%.f", " %H:%M", "T%H:%M", " %I:%M:%S%.f %p", " %I:%M %p"];
+const CLOCK_SPELLINGS: [&str; 6] = [" %H:%M:%S%.f", "T%H:%M:%S%.f", " %H:%M", "T%H:%M", " %I:%M:%S%.f %p", " %I:%M %p"];
 
 /// Reads a date or time. One that names no zone is taken to be in `zone`.
 pub fn parse(text: &str, zone: Tz) -> Option<Instant> {
@@ -80,11 +80,15 @@ pub fn parse(text: &str, zone: Tz) -> Option<Instant> {
         }
     }
     let (local, form) = parse_spelt(text)?;
-    // In the hour that repeats, the earlier reading; in the hour that is skipped, the old offset.
+    Some(instant(in_zone(local, zone)?, form))
+}
+
+/// In the hour that repeats, the earlier reading; in the hour that is skipped, the old offset.
+fn in_zone(local: NaiveDateTime, zone: Tz) -> Option<DateTime<Utc>> {
     let before_gap = || {
         Some(zone.from_local_datetime(&(local - chrono::Duration::hours(1))).earliest()? + chrono::Duration::hours(1))
     };
-    Some(instant(zone.from_local_datetime(&local).earliest().or_else(before_gap)?.to_utc(), form))
+    Some(zone.from_local_datetime(&local).earliest().or_else(before_gap)?.to_utc())
 }
 
 fn parse_spelt(text: &str) -> Option<(NaiveDateTime, Form)> {
@@ -127,13 +131,43 @@ pub fn parse_known(text: &str, zone: Tz) -> Option<Instant> {
     })
 }
 
+/// Whether text that [`parse`] cannot read looks like a time all the same, and one whose text is not in time order.
+pub fn is_out_of_order(text: &str) -> bool {
+    let words = || text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
+    let mut leading = words();
+    let (Some(first), Some(second), Some(third)) = (leading.next(), leading.next(), leading.next()) else {
+        return false;
+    };
+    let is_short = |word: &str| word.len() <= 2 && word.bytes().all(|byte| byte.is_ascii_digit());
+    let is_year = third.len() == 4 && matches!(third.parse(), Ok(1900..2200));
+    // Three bare numbers may as well be a version or a MariaDB GTID.
+    let is_date = text.contains(['/', ' ']) || (is_year && text.len() == 10);
+    let is_named = |word: &str| word.parse::<chrono::Month>().is_ok() || matches!(word, "AM" | "PM");
+    (is_short(first) && is_short(second) && (is_short(third) || is_year) && is_date)
+        || (text.contains([' ', '-']) && words().any(is_named))
+}
+
 /// A spreadsheet's count of days, from 1954 to 2119. As seconds, it would fall on the first day of 1970.
 const SPREADSHEET_DAYS: std::ops::Range<f64> = 20_000.0..80_000.0;
 
-/// Reads the time of a change: a date or time, or a count since 1970 whose size gives its unit.
+/// The time of a change from an integer: a count since 1970 whose size gives its unit, or digits such as
+/// `20260131` and `20260131140500`, which as counts would fall in 1970 or after 2500.
+pub fn of_integer(count: i64, zone: Tz) -> i64 {
+    let digits = match count {
+        19_000_101..22_000_000 => Some(count * 1_000_000),
+        19_000_101_000_000..22_000_000_000_000 => Some(count),
+        _ => None,
+    };
+    let written = |digits: i64| in_zone(NaiveDateTime::parse_from_str(&digits.to_string(), "%Y%m%d%H%M%S").ok()?, zone);
+    digits
+        .and_then(written)
+        .map_or_else(|| Unit::of_recent(count).instant(count).micros, |time| time.timestamp_micros())
+}
+
+/// Reads the time of a change: a date or time, or a number as [`of_integer`] reads it.
 pub fn parse_change_time(text: &str, zone: Tz) -> Option<i64> {
     if let Ok(count) = text.parse() {
-        return Some(Unit::of_recent(count).instant(count).micros);
+        return Some(of_integer(count, zone));
     }
     parse_known(text, zone).map(|instant| instant.micros).or_else(|| {
         let count = text.parse::<f64>().ok().filter(|count| count.is_finite() && !SPREADSHEET_DAYS.contains(count))?;
@@ -164,6 +198,7 @@ mod tests {
             "1772373900",
             "1772373900000",
             "1772373900.0",
+            "20260301140500",
         ];
         for text in spellings {
             assert_eq!(parse_change_time(text, UTC), Some(1_772_373_900 * SECOND), "{text}");
@@ -174,6 +209,16 @@ mod tests {
     fn a_date_that_could_mean_two_days_is_not_read() {
         for text in ["01/02/2026", "01.02.2026", "01/02/03", "1-2-2026"] {
             assert_eq!(parse(text, UTC), None, "{text}");
+        }
+    }
+
+    #[test]
+    fn times_that_are_out_of_order_are_told_from_log_positions() {
+        for text in ["01/02/2026", "1/2/26 9:00", "01.02.2026", "03-MAR-26 10.00.00", "Mon, 02 Mar 2026 10:00:00 GMT"] {
+            assert!(is_out_of_order(text), "{text}");
+        }
+        for text in ["0/DEC", "0-1-2026", "1.2.10", "2a:f10:dec", "bin.000009:40", "2026-03-01-10.00.00.000000"] {
+            assert!(!is_out_of_order(text), "{text}");
         }
     }
 

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 
 pub use self::column_type::{ColumnType, DecimalText};
-pub use self::source::{DateOrder, OnError, SourceConfig};
+pub use self::source::{DateOrder, OnError, Quotes, SourceConfig};
 pub use self::table::{Deletes, Mask, NullKeeps, Schedule, SchemaChanges, Snapshots, TableConfig, Truncates, Write};
 use crate::error::suggest;
 use crate::{Error, Result};

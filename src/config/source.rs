@@ -38,6 +38,8 @@ pub struct SourceConfig {
     #[serde(default, deserialize_with = "names")]
     pub columns: Option<Vec<String>>,
     pub delimiter: Option<char>,
+    #[serde(default)]
+    pub quotes: Quotes,
     pub null: Option<String>,
     pub encoding: Option<String>,
     #[serde(default, deserialize_with = "parsed")]
@@ -65,6 +67,17 @@ pub enum OnError {
 pub enum DateOrder {
     DayFirst,
     MonthFirst,
+}
+
+/// How a CSV writes a quote inside a field.
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Eq)]
+#[serde(rename_all = "kebab-case")]
+pub enum Quotes {
+    #[default]
+    Doubled,
+    Backslash,
+    /// No field is quoted, so a quote is a character like any other.
+    Plain,
 }
 
 impl SourceConfig {

@@ -152,8 +152,21 @@ impl TableConfig {
         }
     }
 
+    /// Followed to its end, `rename` must give a name that it takes no further, but for its case.
+    fn renames_in_a_circle(&self) -> bool {
+        let goes_on = |name: &str| self.rename.iter().any(|(old, new)| folded(old) == name && folded(new) != name);
+        self.rename.keys().any(|old| goes_on(&self.column_id(old)))
+    }
+
     pub(super) fn check(&self) -> Result<()> {
+        let key = self.key.as_deref().unwrap_or_default();
         let clashes = [
+            (
+                key.iter().enumerate().any(|(place, name)| self.lists(&key[..place], name)),
+                "`key` names a column twice",
+                "name it once",
+            ),
+            (self.renames_in_a_circle(), "`rename` goes round in a circle", "give one of the columns a new name"),
             (self.track.is_some() && self.untracked.is_some(), "`track` and `untracked` are both set", "keep one"),
             (self.history && self.is_raw_only(), "`history` needs a key", "name the key, or set `history = false`"),
             (
@@ -169,7 +182,7 @@ impl TableConfig {
         ];
         match clashes.iter().find(|(applies, ..)| *applies) {
             Some((_, message, hint)) => Err(Error::config(message).hint(hint)),
-            None => self.check_key(self.key.as_deref().unwrap_or_default()),
+            None => self.check_key(key),
         }
     }
 }

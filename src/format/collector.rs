@@ -134,7 +134,7 @@ impl<'a> Collector<'a> {
     ) -> Result<()> {
         let origin = &self.origins[selected.0];
         for &table in &origin.tables {
-            let builder = self.builders.entry(table).or_default();
+            let builder = self.builders.entry(table).or_insert_with(Builder::new);
             if builder.origin != selected.0
                 || builder.declared.as_ref().map(Arc::as_ptr) != event.declared.map(Arc::as_ptr)
             {
@@ -182,7 +182,6 @@ impl<'a> Collector<'a> {
 }
 
 /// A run of one table's events that share a source table and a schema.
-#[derive(Default)]
 struct Builder {
     frame: FrameBuilder,
     ops: Vec<Op>,
@@ -199,6 +198,23 @@ struct Builder {
 }
 
 impl Builder {
+    /// With no room set aside, since a chunk may hold a few events for each of hundreds of tables.
+    fn new() -> Self {
+        Self {
+            frame: FrameBuilder::default(),
+            ops: Vec::new(),
+            positions: StringBuilder::with_capacity(0, 0),
+            times: Int64Builder::with_capacity(0),
+            lsns: Int64Builder::with_capacity(0),
+            marks: Vec::new(),
+            sparse: Vec::new(),
+            origin: 0,
+            declared: None,
+            key: None,
+            in_key: HashMap::default(),
+        }
+    }
+
     fn push<R: Row + ?Sized>(&mut self, line: u64, event: Event<'_>, row: &R) -> Result<()> {
         self.frame.push(line, row)?;
         self.ops.push(event.op);
@@ -213,18 +229,18 @@ impl Builder {
         Ok(())
     }
 
-    /// Compares `old` with the row just pushed. An old image that leaves a key column out says nothing.
+    /// Compares `old` with the row just pushed. An old image with no part of the key says nothing.
     fn changes_key<R: Row + ?Sized>(&mut self, route: &Route<'_>, old: &R) -> bool {
         let Some(key) = route.key.or(self.key.as_deref()) else { return false };
-        let mut changed = false;
+        let (mut changed, mut has_key) = (false, false);
         old.for_each(|name, cell| {
             let in_key = self.in_key.get(name).copied();
             if in_key.unwrap_or_else(|| *self.in_key.entry(name.to_owned()).or_insert(route.table.lists(key, name))) {
-                changed |=
-                    cell.value().is_some_and(|old| self.frame.last(name).is_some_and(|new| new != old.as_bytes()));
+                changed |= self.frame.last_contradicts(name, &cell);
+                has_key |= cell.value().is_some();
             }
         });
-        changed
+        changed && has_key
     }
 
     fn finish(&mut self, origins: &[Origin]) -> Result<Option<Changes>> {

@@ -14,6 +14,8 @@ use crate::error::suggest;
 use crate::{Error, Result};
 
 pub const COLUMNS_MAX: usize = 4096;
+/// Every row takes room in every column, so a little JSON with many rare fields can fill the memory.
+const CELLS_MAX: usize = 50_000_000;
 
 /// What is wrong with some rows, by their place.
 pub type Faults = Vec<(usize, Error)>;
@@ -146,6 +148,10 @@ pub struct FrameBuilder {
 impl FrameBuilder {
     pub fn push(&mut self, line: u64, row: &(impl Row + ?Sized)) -> Result<()> {
         let (index, width, mut next) = (self.lines.len(), self.columns.len(), 0);
+        if self.is_too_sparse() {
+            // `finish` fails, since no one record is to blame.
+            return Ok(());
+        }
         row.for_each(
             #[inline(always)]
             |name, cell| {
@@ -165,6 +171,10 @@ impl FrameBuilder {
         Ok(())
     }
 
+    fn is_too_sparse(&self) -> bool {
+        self.lines.len() * self.columns.len() > CELLS_MAX
+    }
+
     /// `None` once there are too many columns to add another.
     #[cold]
     fn place_of(&mut self, name: &str) -> Option<usize> {
@@ -174,12 +184,20 @@ impl FrameBuilder {
             .or_else(|| has_room.then(|| self.columns.insert_full(name.to_owned(), CellsBuilder::default()).0))
     }
 
-    /// The text that the newest row has in a column.
-    pub fn last(&self, name: &str) -> Option<&[u8]> {
-        self.columns.get(name)?.get(self.lines.len().checked_sub(1)?)
+    /// Whether the newest row has another value in this column.
+    pub fn last_contradicts(&self, name: &str, cell: &Cell<'_>) -> bool {
+        self.columns
+            .get(name)
+            .zip(self.lines.len().checked_sub(1))
+            .is_some_and(|(cells, row)| cells.contradicts(row, cell))
     }
 
     pub fn finish(&mut self, reading: impl Fn(&str) -> Option<Reading>) -> Result<Frame> {
+        if self.is_too_sparse() {
+            let (rows, columns) = (self.lines.len(), self.columns.len());
+            return Err(Error::input(format!("{rows} small records have {columns} different fields among them"))
+                .hint("nest the varying fields in one JSON column, or split the file"));
+        }
         let Self { columns, lines } = std::mem::take(self);
         let column = |(name, cells): (String, CellsBuilder)| {
             let reading = reading(&name);

@@ -5,7 +5,11 @@
 
 use std::borrow::Cow;
 
+use crate::change::number;
+
 pub const DEPTH_MAX: usize = 128;
+/// A value takes 16 bytes on the tape, and as few as 2 in the text.
+const VALUES_MAX: usize = 30_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Type {
@@ -130,10 +134,10 @@ impl<'a> Json<'a> {
         out.push(close);
     }
 
-    /// A whole number, whether or not it is in quotes.
+    /// A whole number, whether or not it is in quotes, or has been through a tool that writes `7.0`.
     #[inline]
     pub fn integer(self) -> Option<i64> {
-        self.raw().parse().ok()
+        number::integer(self.raw())
     }
 
     fn children(self) -> Children<'a> {
@@ -254,6 +258,7 @@ impl Parser<'_> {
             at = self.value(at, depth + 1)?;
             (at, next) = self.token(at);
             match next {
+                b',' if self.nodes.len() > VALUES_MAX => return Err(self.fault(at, "it has over 30 million values")),
                 b',' => at += 1,
                 _ if next == close => {}
                 _ => return Err(self.fault(at, "a comma or a closing bracket is expected")),

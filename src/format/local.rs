@@ -41,6 +41,20 @@ pub fn ambiguity(cells: &Cells) -> Option<Error> {
     let is_date =
         |text: &str| [DateOrder::DayFirst, DateOrder::MonthFirst].iter().any(|&order| date(text, order).is_some());
     let has_comma = |text: &str| text.contains(',') && [',', '.'].iter().any(|&mark| number(text, mark).is_some());
+    // In a key a fraction is text, so `7.0` would be another row than the `7` of other files.
+    let is_whole =
+        |text: &str| Number::parse(text).is_some_and(|number| number.canonical() == text && !text.contains('.'));
+    let has_idle_fraction = |text: &str| {
+        text.split_once('.').is_some_and(|(whole, zeros)| {
+            is_whole(whole) && zeros.starts_with('0') && zeros.bytes().all(|byte| byte == b'0')
+        })
+    };
+    if all(&has_idle_fraction, &is_whole) {
+        return Some(
+            Error::stopped("holds whole numbers with a fraction, such as 7.0, which may or may not be the key 7")
+                .hint("set the column to \"bigint\" or \"text\" in `types`"),
+        );
+    }
     let (cause, setting) = if all(&is_date, &|text| time::parse(text, time::UTC).is_some()) {
         ("dates that start with the day or the month", "`dates` to \"day-first\" or \"month-first\"")
     } else if all(&has_comma, &|text| Number::parse(text).is_some()) {

@@ -21,9 +21,13 @@ pub fn recognise(chunk: &Chunk) -> &'static Format {
     let by_name = || {
         FORMATS.iter().find(|format| format.name == dms::FORMAT.name && dms::Name::of(&chunk.input) != dms::Name::Other)
     };
-    with_signs(|sign| columns.iter().any(|name| name.eq_ignore_ascii_case(sign)))
-        .or_else(by_name)
-        .unwrap_or(Format::rows())
+    let fits = |format: &&Format| !(format.expects_json() && matches!(chunk.body, Body::Csv(..)));
+    of_columns(columns.iter().map(String::as_str)).filter(fits).or_else(by_name).unwrap_or(Format::rows())
+}
+
+/// The format whose own columns are among these.
+pub fn of_columns<'a>(names: impl Iterator<Item = &'a str> + Clone) -> Option<&'static Format> {
+    with_signs(|sign| names.clone().any(|name| name.eq_ignore_ascii_case(sign)))
 }
 
 fn with_signs(has: impl Fn(&str) -> bool) -> Option<&'static Format> {
@@ -42,10 +46,11 @@ fn of_json(text: &[u8]) -> Option<&'static Format> {
     found
 }
 
-/// A path goes through an array by its first element.
+/// A path goes through an array by its first element, and `*` is any field.
 fn has_path(json: Json<'_>, path: &str) -> bool {
     let json = json.elements().next().unwrap_or(json);
     match path.split_once('.') {
+        Some(("*", rest)) => json.fields().any(|(_, inner)| has_path(inner, rest)),
         Some((name, rest)) => json.get(name).is_some_and(|inner| has_path(inner, rest)),
         None => json.has(path),
     }

@@ -14,6 +14,8 @@ use crate::{Error, Result};
 const DELIMITERS: [u8; 4] = [b',', b';', b'\t', b'|'];
 /// The header is looked for in this many records.
 const HEAD_RECORDS: usize = 32;
+/// A field takes 16 bytes once found, and as few as 1 in the text, so a record stops counting here.
+pub const FIELDS_MAX: usize = 1 << 16;
 
 #[derive(Debug)]
 pub struct Layout {
@@ -172,6 +174,8 @@ pub struct Record {
     /// Counted from zero.
     pub line: u64,
     pub span: Range<usize>,
+    /// A quoted field goes on after its closing quote, or has none.
+    pub has_stray_quote: bool,
     bytes: Vec<u8>,
     /// Where each field ends, and whether it was quoted.
     ends: Vec<(usize, bool)>,
@@ -189,6 +193,24 @@ impl Record {
         self.ends
             .iter()
             .scan(0, |start, &(end, quoted)| Some((&self.bytes[std::mem::replace(start, end + self.gap)..end], quoted)))
+    }
+
+    /// `source` is the field as the file has it, and `end` is where the reader has written it up to.
+    #[inline]
+    fn end_field(&mut self, source: &[u8], end: usize) {
+        if self.len() > FIELDS_MAX {
+            return;
+        }
+        let value = &self.bytes[self.ends.last().map_or(0, |&(start, _)| start)..end];
+        let is_quoted = source.starts_with(b"\"");
+        // After a closing quote the reader copies what follows, quotes too, so they are no longer halved.
+        let quotes = |text: &[u8]| memchr_iter(b'"', text).count();
+        let is_closed = || {
+            source.iter().rfind(|byte| !b"\r\n".contains(byte)) == Some(&b'"')
+                && (!value.ends_with(b"\"") || quotes(source) == 2 + 2 * quotes(value))
+        };
+        self.has_stray_quote |= is_quoted && !is_closed();
+        self.ends.push((end, is_quoted));
     }
 
     /// The row count, or the time, that `sqlcmd`, SSMS and `psql` print after the rows.
@@ -209,7 +231,7 @@ impl Record {
     }
 
     pub fn is_blank(&self) -> bool {
-        self.fields().all(|(text, _)| text.trim_ascii().is_empty())
+        self.fields().all(|(text, _)| text.trim_ascii().is_empty()) && self.len() <= FIELDS_MAX
     }
 }
 
@@ -231,17 +253,20 @@ impl<'a> Records<'a> {
         self.reader.set_line(self.reader.line() + newlines);
         record.line = self.reader.line() - 1;
         record.ends.clear();
+        record.has_stray_quote = false;
         // Most lines have no quote, and need only be split.
         let rest = &self.text[start..];
         if let Some(end) = memchr3(b'\n', b'\r', b'"', rest).filter(|&end| rest[end] != b'"') {
             record.bytes.clear();
             record.bytes.extend_from_slice(&rest[..end]);
-            record.ends.extend(memchr_iter(self.delimiter, &rest[..end]).chain([end]).map(|end| (end, false)));
+            record.ends.extend(
+                memchr_iter(self.delimiter, &rest[..end]).take(FIELDS_MAX).chain([end]).map(|end| (end, false)),
+            );
             (record.span, record.gap) = (start..start + end + 1, 1);
             self.reader.set_line(self.reader.line() + u64::from(rest[end] == b'\n'));
             return Some(record);
         }
-        let (mut at, mut written, mut quoted) = (start, 0, self.text[start] == b'"');
+        let (mut at, mut written, mut field_start) = (start, 0, start);
         loop {
             let (result, read, wrote) = self.reader.read_field(&self.text[at..], &mut record.bytes[written..]);
             (at, written) = (at + read, written + wrote);
@@ -249,13 +274,13 @@ impl<'a> Records<'a> {
                 ReadFieldResult::InputEmpty => {}
                 ReadFieldResult::OutputFull => record.bytes.resize((written * 2).max(1024), 0),
                 ReadFieldResult::Field { record_end: false } => {
-                    record.ends.push((written, quoted));
-                    quoted = self.text.get(at) == Some(&b'"');
+                    record.end_field(&self.text[field_start..at - 1], written);
+                    field_start = at;
                 }
                 ReadFieldResult::Field { record_end: true } | ReadFieldResult::End => break,
             }
         }
-        record.ends.push((written, quoted));
+        record.end_field(&self.text[field_start..at], written);
         (record.span, record.gap) = (start..at, 0);
         Some(record)
     }

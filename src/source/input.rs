@@ -9,6 +9,7 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::avro::Container;
 use super::ledger::Mark;
+use super::parquet::{Batches, stream_group};
 use super::text::Text;
 use super::{Body, Chunk, Input};
 use crate::config::SourceConfig;
@@ -18,7 +19,6 @@ use crate::{Error, ErrorKind, Result};
 
 /// A larger row group is read in batches, on one core, to stay within the memory budget.
 const GROUP_BYTES_MAX: u64 = 64 << 20;
-pub const BATCH_BYTES: u64 = 16 << 20;
 /// A Parquet file up to this size is known by all its bytes, and a larger one by its footer.
 const DIGEST_WHOLE_BYTES_MAX: u64 = 4 << 20;
 
@@ -44,8 +44,6 @@ pub struct Reading {
     /// Column names from the config, by which a CSV's header is told from a title above it.
     pub known_columns: Vec<String>,
 }
-
-pub type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 
 enum Content {
     Text(Box<Text>),
@@ -131,9 +129,7 @@ impl OpenInput {
             if memory <= GROUP_BYTES_MAX {
                 break (rows, Body::Parquet(file.clone(), group));
             }
-            let reader =
-                file.batches(group, file.schema(), None, (rows.saturating_mul(BATCH_BYTES) / memory).max(1) as usize)?;
-            *batches = Box::new(reader.map(|batch| Ok(batch?)));
+            *batches = stream_group(file, group);
         };
         let share = file.as_ref().map_or(0.0, |file| rows as f64 / file.rows().max(1) as f64);
         self.rows_read += rows;

@@ -13,6 +13,7 @@ mod input;
 pub mod ledger;
 mod listing;
 pub mod live;
+pub mod parquet;
 mod single;
 mod text;
 

@@ -50,6 +50,16 @@ fn spelt(name: &str) -> String {
     if is_plain { name.to_owned() } else { quoted(name) }
 }
 
+/// What a word may become. Those in the case that it was typed in come alone, so that `ord` is not held up by `ORDER`.
+fn endings(typed: &str, names: &BTreeSet<String>) -> Vec<String> {
+    let starting = |plain: fn(&str) -> String| {
+        let words = names.iter().map(String::as_str).chain(WORDS.split(' '));
+        words.filter(|word| plain(word).starts_with(&plain(typed))).map(str::to_owned).collect::<Vec<_>>()
+    };
+    let exact = starting(|text| text.replace('"', ""));
+    if exact.is_empty() { starting(|text| text.replace('"', "").to_lowercase()) } else { exact }
+}
+
 pub fn is_farewell(line: &str) -> bool {
     [r"\q", "quit", "exit"].contains(&line.trim().trim_end_matches(';'))
 }
@@ -75,13 +85,8 @@ impl Completer for Editing {
 
     fn complete(&self, line: &str, end: usize, _: &rustyline::Context<'_>) -> rustyline::Result<(usize, Vec<String>)> {
         let start = line[..end].trim_end_matches(|c: char| c.is_alphanumeric() || "_.\"".contains(c)).len();
-        let mut names = self.runtime.block_on(self.names(line)).unwrap_or_default();
-        names.extend(WORDS.split(' ').map(str::to_owned));
-        let from = |start: usize| {
-            let bare = |text: &str| text.replace('"', "").to_lowercase();
-            let typed = bare(&line[start..end]);
-            (start, names.iter().filter(|name| bare(name).starts_with(&typed)).cloned().collect::<Vec<_>>())
-        };
+        let names = self.runtime.block_on(self.names(line)).unwrap_or_default();
+        let from = |start: usize| (start, endings(&line[start..end], &names));
         // What stands before a dot is a layer, or else an alias.
         Ok(match (from(start), line[start..end].rfind('.')) {
             ((_, found), Some(dot)) if found.is_empty() => from(start + dot + 1),
@@ -100,7 +105,15 @@ impl rustyline::Helper for Editing {}
 
 #[cfg(test)]
 mod tests {
-    use super::is_finished;
+    use super::{endings, is_finished};
+
+    #[test]
+    fn a_word_is_completed_in_its_own_case_if_it_can_be() {
+        let names = ["orders".to_owned(), "\"Total\"".to_owned()].into();
+        for (typed, word) in [("ord", "orders"), ("ORD", "ORDER"), ("sel", "SELECT"), ("tot", "\"Total\"")] {
+            assert_eq!(endings(typed, &names), [word]);
+        }
+    }
 
     #[test]
     fn only_a_semicolon_outside_strings_and_comments_finishes_a_statement() {

@@ -3,7 +3,7 @@
 use crate::format::frame::check_width;
 use crate::format::typing::{Cell, CellsBuilder, Kind};
 use crate::format::{Column, Frame, Reject};
-use crate::source::csv::{Layout, Record, Records};
+use crate::source::csv::{FIELDS_MAX, Layout, Record, Records};
 use crate::{Error, Result};
 
 /// An unquoted field is null if it is empty, or is `null`.
@@ -53,7 +53,16 @@ fn check(record: &Record, layout: &Layout, text: &[u8], all_utf8: bool) -> Resul
         return Err(Error::input("the text is not UTF-8").hint("set `encoding`, for example to \"windows-1252\""));
     }
     if record.span.end == text.len() && layout.end_of_records(&[written, b"\n"].concat(), false) == 0 {
-        return Err(Error::input("a quote is never closed").hint("close it, or double it if it is part of the text"));
+        return Err(
+            Error::input("a quote is never closed").hint("close it, or set `quotes = \"plain\"` if no field is quoted")
+        );
+    }
+    if record.len() > FIELDS_MAX {
+        return check_width(record.len());
+    }
+    if record.has_stray_quote {
+        return Err(Error::input("a quoted field goes on after its closing quote")
+            .hint("double the quotes inside it, or set `quotes` to \"backslash\" or \"plain\""));
     }
     if record.len() < expected || record.fields().skip(expected).any(|(field, _)| !field.is_empty()) {
         return Err(Error::input(format!("the row has {} fields, and the header {expected}", record.len()))

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use arrow::array::RecordBatch;
 
-use super::{json, tabular};
+use super::json;
 use crate::Result;
 use crate::source::csv::Records;
-use crate::source::{Body, Chunk};
+use crate::source::{Body, Chunk, parquet};
 
 /// What starts on one line.
 pub struct Excerpt {
@@ -38,7 +38,7 @@ pub fn excerpts(chunk: &Chunk, lines: &BTreeSet<u64>) -> Result<BTreeMap<u64, Ex
             let is_numbered = !text.contains(&b'\r') || text.contains(&b'\n');
             if is_numbered { found } else { BTreeMap::new() }
         }
-        Body::Parquet(file, group) => rows(&tabular::read_group(file, *group)?),
+        Body::Parquet(file, group) => rows(&parquet::read_group(file, *group)?),
         Body::Rows(batch) => rows(batch),
     })
 }

@@ -17,7 +17,7 @@ use super::frame::FrameBuilder;
 use super::typing::{Declared, Reading};
 use super::{Context, Decoded, Frame, Reject, Route, local, recognise};
 use crate::config::SourceConfig;
-use crate::source::{Body, Chunk};
+use crate::source::{Body, Chunk, parquet};
 use crate::{Error, Result};
 
 /// A bad record becomes a reject. An error means that the whole input cannot be read.
@@ -47,7 +47,7 @@ impl Decoder<'_> {
                 let (frame, rejects) = csv::read(layout, text, self.chunk.first_line, null)?;
                 self.flat(frame, rejects)
             }
-            Body::Parquet(file, group) => self.batch(&tabular::read_group(file, *group)?),
+            Body::Parquet(file, group) => self.batch(&parquet::read_group(file, *group)?),
             Body::Rows(batch) => self.batch(batch),
         }
     }
@@ -72,9 +72,10 @@ impl Decoder<'_> {
         let (mut frame, mut rejects) = (FrameBuilder::default(), Vec::new());
         json::for_each_record(text, self.chunk.first_line, |line, record| {
             let pushed = record.and_then(|Record { value, .. }| match value.some() {
-                None => Ok(()),
+                // A tombstone says nothing, but a whole table that said nothing would delete every row.
+                None if !self.source.has_whole_files() => Ok(()),
                 Some(row) if row.is_object() => frame.push(line, &row),
-                Some(_) => Err(Error::input("the record is not a JSON object").hint("write one object for each row")),
+                _ => Err(Error::input("the record is not a JSON object").hint("write one object for each row")),
             });
             rejects.extend(pushed.err().map(|error| Reject { line, error, table: None }));
         });
@@ -107,10 +108,26 @@ impl Decoder<'_> {
         }
     }
 
+    /// Taken for plain upserts, another feed's deletes and old images would become rows.
+    fn check_upserts(&self, frame: &Frame) -> Result<()> {
+        let SourceConfig { format, op, select, .. } = self.source;
+        let is_upserts = *format == Format::rows().name && op.is_none() && select.is_none();
+        let is_merged = self.routes.iter().any(|route| route.key.is_some_and(|key| !key.is_empty()));
+        let names = frame.columns.iter().map(|column| column.name.as_str());
+        match (is_upserts && is_merged).then(|| recognise::of_columns(names)).flatten() {
+            Some(Format { name, .. }) => Err(Error::input(format!(
+                "the input looks like `{name}`, and without `op` or `select` its deletes would become rows"
+            ))
+            .hint("name the column of operations in `op`")),
+            None => Ok(()),
+        }
+    }
+
     fn flat(&self, mut frame: Frame, mut rejects: Vec<Reject>) -> Result<Decoded> {
         if frame.len() == 0 && !self.source.has_whole_files() {
             return Ok(Decoded { rejects, ..Decoded::default() });
         }
+        self.check_upserts(&frame)?;
         local::rewrite(&mut frame, self.source, self.routes)?;
         if let Some(query) = &self.source.select {
             frame = select::apply(query, frame, self.routes, self.source.zone())?;

@@ -5,9 +5,13 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions, UInt64Array};
 use arrow::compute::{cast, filter, filter_record_batch};
 use arrow::datatypes::{DataType, Field, Schema, UInt64Type};
+use datafusion::common::DFSchemaRef;
 use datafusion::datasource::empty::EmptyTable;
 use datafusion::execution::SessionState;
+use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+use datafusion::physical_expr::PhysicalExpr;
 use datafusion::prelude::{SessionConfig, SessionContext};
 
 use crate::change::time::Tz;
@@ -49,12 +53,18 @@ fn typed(column: &Column, is_key: bool, frame: &Frame, zone: Tz) -> Result<Array
     faults.into_iter().next().map(located).map_or(Ok(array), Err)
 }
 
+/// Some functions, such as `coalesce`, can run only once they have been simplified into others.
+fn compile(expression: &Expr, schema: &DFSchemaRef, state: &SessionState) -> Result<Arc<dyn PhysicalExpr>> {
+    let context = SimplifyContext::builder().with_schema(schema.clone()).with_current_time().build();
+    let simplifier = ExprSimplifier::new(context);
+    let simple = simplifier.simplify(simplifier.coerce(expression.clone(), schema)?)?;
+    Ok(state.create_physical_expr(simple, schema)?)
+}
+
 /// `lines` is filtered along with the rows.
 fn run(plan: &LogicalPlan, state: &SessionState, input: RecordBatch, lines: &mut ArrayRef) -> Result<RecordBatch> {
     let evaluate = |expression: &Expr, below: &LogicalPlan, rows: &RecordBatch| {
-        let physical = state
-            .create_physical_expr(expression.clone(), below.schema())
-            .map_err(|error| Error::from(error).at("`select`"))?;
+        let physical = compile(expression, below.schema(), state).map_err(|error| error.at("`select`"))?;
         // The library's message would quote the value, which could be masked.
         physical.evaluate(rows).and_then(|values| values.into_array(rows.num_rows())).map_err(|_| {
             Error::input(format!("`select`: a value does not suit `{expression}`"))

@@ -10,7 +10,7 @@ use crate::format::decode::Record;
 use crate::format::frame::Row;
 use crate::format::json::Json;
 use crate::format::typing::Cell;
-use crate::format::{Changes, Faults, Frame};
+use crate::format::{Changes, Column, Faults, Frame};
 use crate::source::Input;
 use crate::{Error, Result};
 
@@ -35,7 +35,9 @@ impl Name {
     pub fn of(input: &Input) -> Self {
         let digits = |(day, clock): (&str, &str)| format!("{day}{clock:0<9}").parse().ok().filter(|_| day.len() == 8);
         match input.stem() {
-            stem if stem.starts_with("LOAD") => Self::Load,
+            stem if stem.strip_prefix("LOAD").is_some_and(|count| count.starts_with(|c: char| c.is_ascii_digit())) => {
+                Self::Load
+            }
             stem => stem.split_once('-').and_then(digits).map_or(Self::Other, Self::Written),
         }
     }
@@ -50,6 +52,10 @@ fn read_file(frame: Frame, source: &SourceConfig, input: &Input) -> Result<(Chan
     let ops = match (name, frame.find(source.op.as_deref().unwrap_or("Op"))) {
         (Name::Load, _) | (Name::Other, None) => vec![Op::Read; frame.len()],
         (_, Some(column)) => rows::operations(column, Op::parse, &mut faults)?,
+        (Name::Written(_), None) if starts_with_operations(&frame)? => {
+            return Err(Error::input("the first column holds operations, so every value is one column out of place")
+                .hint("list in `columns` only those that this file has, without `Op`"));
+        }
         (Name::Written(_), None) => vec![Op::Insert; frame.len()],
     };
     let is_load = ops.iter().all(|op| *op == Op::Read);
@@ -65,6 +71,12 @@ fn read_file(frame: Frame, source: &SourceConfig, input: &Input) -> Result<(Chan
     changes.frame.remove(source.op.as_deref().unwrap_or("Op"));
     changes.origin = rows::table_of_folder(input).filter(|_| name != Name::Other);
     Ok((changes, faults))
+}
+
+/// A change file with one column fewer than `columns` lists has as many fields as one with no `Op`.
+fn starts_with_operations(frame: &Frame) -> Result<bool> {
+    let first = frame.columns.first().map(Column::text).transpose()?;
+    Ok(first.is_some_and(|words| words.iter().all(|word| matches!(word, Some("I" | "U" | "D")))))
 }
 
 struct Messages(Order);

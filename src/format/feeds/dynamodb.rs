@@ -15,7 +15,14 @@ use crate::{Error, Result};
 
 pub const FORMAT: Format = Format {
     envelopes: Some(|source| Box::new(Dynamo { order: Order::of(source), key: KeyNames::default() })),
-    signs: &[&["dynamodb.Keys"], &["Records.dynamodb"], &["Keys", "Metadata.WriteTimestampMicros"], &["Item"]],
+    signs: &[
+        &["dynamodb.Keys"],
+        &["Records.dynamodb"],
+        &["Keys", "Metadata.WriteTimestampMicros"],
+        &["Item.*.S"],
+        &["Item.*.N"],
+        &["Item.*.B"],
+    ],
     ..Format::named("dynamodb")
 };
 

@@ -50,6 +50,7 @@ use super::json::{Json, Type};
 use super::typing::{Cell, Declared, Kind, Reading};
 use super::{Changes, Context, Faults, Frame};
 use crate::change::Op;
+use crate::change::position::Unordered;
 use crate::config::SourceConfig;
 use crate::error::suggest;
 use crate::source::Input;
@@ -162,6 +163,18 @@ fn unknown_operation(word: Option<&str>) -> Error {
 
 fn null_position(name: &str) -> Error {
     Error::input(format!("the position `{name}` is null")).hint("mend the record, or name other fields in `position`")
+}
+
+fn unordered(name: &str, cause: Unordered) -> Error {
+    match cause {
+        Unordered::Null => null_position(name),
+        Unordered::Time => unreadable_time(name),
+    }
+}
+
+fn unreadable_time(name: &str) -> Error {
+    Error::input(format!("`{name}` is not a time that has one meaning"))
+        .hint("write it as 2026-01-31 14:05:00; for 31/01/2026, set `dates` to \"day-first\" or \"month-first\"")
 }
 
 fn not_an_event(what: &str, field: &str) -> Error {

@@ -1,9 +1,10 @@
 //! The `op`, `position` and `time` settings, which replace an envelope's own fields with dotted paths.
 
-use super::null_position;
-use crate::change::position::{Phase, Position, Step};
+use super::unordered;
+use crate::change::position::{Phase, Position, Step, Unordered};
 use crate::change::{Op, time};
 use crate::config::SourceConfig;
+use crate::error::suggest;
 use crate::format::json::Json;
 use crate::{Error, Result};
 
@@ -28,7 +29,16 @@ impl Order {
                 Error::input("the time of the change cannot be read").hint("name a field that holds one in `time`")
             })
         };
-        self.config.time.as_ref().map_or(own, |path| record.at(path)).map(read).transpose()
+        let Some(path) = &self.config.time else { return own.map(read).transpose() };
+        // An event may lack a whole image, as a delete lacks `after`. A name that an object lacks is a mistake.
+        let (parent, name) =
+            path.rsplit_once('.').map_or((Some(record), &path[..]), |(parent, name)| (record.at(parent), name));
+        if let Some(object) = parent.filter(|object| !object.has(name)) {
+            let names: Vec<_> = object.fields().map(|(name, _)| name).collect();
+            return Err(Error::input(format!("there is no field `{path}`, which `time` names"))
+                .hint(suggest(name, names.iter().map(AsRef::as_ref))));
+        }
+        record.at(path).map(read).transpose()
     }
 
     /// `own` adds the feed's fields and gives the step, or `None` to leave it to the order of ingest.
@@ -41,11 +51,13 @@ impl Order {
         let position = self.position.begin(Phase::Stream);
         let Some(paths) = &self.config.position else { return Ok(own(position)?.map(|step| position.finish(step))) };
         for path in paths {
-            match record.at(path) {
-                Some(value) => position.value(&value.text()),
-                None if op == Op::Read => return Ok(Some(position.begin(Phase::FirstSnapshot).finish(Step::Snapshot))),
-                None => return Err(null_position(path)),
-            };
+            match record.at(path).map_or(Err(Unordered::Null), |value| position.checked_value(&value.text())) {
+                Ok(()) => {}
+                Err(Unordered::Null) if op == Op::Read => {
+                    return Ok(Some(position.begin(Phase::FirstSnapshot).finish(Step::Snapshot)));
+                }
+                Err(cause) => return Err(unordered(path, cause)),
+            }
         }
         // Other fields need not tell a key's events apart, so ties are left to the order of ingest.
         Ok((!paths.is_empty()).then(|| position.finish(Step::in_turn(op))))

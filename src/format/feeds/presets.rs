@@ -5,7 +5,7 @@ use arrow::array::Array;
 use super::Format;
 use super::rows::{self, Defaults};
 use crate::change::Op;
-use crate::change::position::Step;
+use crate::change::position::{self, Step};
 use crate::config::SourceConfig;
 use crate::format::frame::FrameBuilder;
 use crate::format::json::Tape;
@@ -99,10 +99,17 @@ fn airbyte(frame: Frame, source: &SourceConfig, _: &Input) -> Result<(Changes, F
         &["_ab_cdc_updated_at"],
     ];
     let frame = unwrapped(frame)?;
-    let position = ORDERS.into_iter().find(|names| names.iter().all(|name| frame.find(name).is_some()));
-    let defaults =
-        Defaults { position: position.unwrap_or(ORDERS[2]), time: Some("_ab_cdc_updated_at"), step: Step::in_turn };
-    let ops = |frame: &Frame, _: &mut Faults| {
+    let order = ORDERS.into_iter().find(|names| names.iter().all(|name| frame.find(name).is_some()));
+    let order = order.unwrap_or(ORDERS[2]);
+    let defaults = Defaults { position: order, time: Some("_ab_cdc_updated_at"), step: Step::in_turn };
+    let ops = |frame: &Frame, faults: &mut Faults| {
+        // A null that is spelt out, as `NULL`, must not delete its row.
+        if let Some(deleted_at) = frame.find(DELETED_AT) {
+            let mut unreadable = Faults::new();
+            rows::times(deleted_at, source.zone(), &mut unreadable)?;
+            let hint = "if that is how the file spells null, say so in `null`";
+            faults.extend(unreadable.into_iter().map(|(row, fault)| (row, fault.hint(hint))));
+        }
         let filled = |name: &str| -> Result<Vec<bool>> {
             let texts = frame.find(name).map(|column| column.text()).transpose()?;
             Ok((0..frame.len())
@@ -125,7 +132,13 @@ fn airbyte(frame: Frame, source: &SourceConfig, _: &Input) -> Result<(Changes, F
         };
         Ok(filled(DELETED_AT)?.into_iter().zip(placed).map(op).collect())
     };
-    read(frame, source, &defaults, ops, |name| name.starts_with("_ab_cdc_") || name.starts_with("_airbyte_"))
+    let is_own = |name: &str| name.starts_with("_ab_cdc_") || name.starts_with("_airbyte_");
+    let (mut changes, faults) = read(frame, source, &defaults, ops, is_own)?;
+    // A first sync may leave the log's columns out, and a time would then outrank every offset in the log.
+    if source.position.is_none() && ORDERS[3..].contains(&order) {
+        changes.positions = changes.positions.iter().map(|given| given.map(position::before_stream)).collect();
+    }
+    Ok((changes, faults))
 }
 
 /// Without flattening, Airbyte keeps each row as JSON in one column.

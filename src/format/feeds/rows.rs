@@ -6,15 +6,15 @@ use arrow::array::{Array, AsArray, Int64Array, StringArray, StringBuilder};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Int64Type};
 
-use super::{Format, null_position, unknown_operation};
+use super::{Format, unknown_operation, unordered, unreadable_time};
+use crate::Result;
 use crate::change::Op;
-use crate::change::position::{Phase, Position, Step};
-use crate::change::time::{self, Tz, Unit};
+use crate::change::position::{Phase, Position, Step, Unordered};
+use crate::change::time::{self, Tz};
 use crate::change::types;
 use crate::config::SourceConfig;
 use crate::format::{Changes, Column, Faults, Frame, Values};
 use crate::source::Input;
-use crate::{Error, Result};
 
 pub const FORMAT: Format = Format { flat: Some(read), ..Format::named("rows") };
 
@@ -127,17 +127,16 @@ impl Ordering {
         })
     }
 
-    /// Says `false` for a null.
     #[inline]
-    fn encode(&self, row: usize, position: &mut Position) -> bool {
+    fn encode(&self, row: usize, position: &mut Position) -> Result<(), Unordered> {
         match self {
-            Self::Integers(values) if values.is_valid(row) => position.integer(values.value(row)),
-            Self::Text(values) if values.is_valid(row) && !values.value(row).is_empty() => {
-                position.value(values.value(row))
+            Self::Integers(values) if values.is_valid(row) => {
+                position.integer(values.value(row));
+                Ok(())
             }
-            _ => return false,
-        };
-        true
+            Self::Text(values) if values.is_valid(row) => position.checked_value(values.value(row)),
+            _ => Err(Unordered::Null),
+        }
     }
 }
 
@@ -154,8 +153,11 @@ fn positions(columns: &[&Column], ops: &[Op], step: fn(Op) -> Step, faults: &mut
     let (mut positions, mut position) = (StringBuilder::with_capacity(ops.len(), ops.len() * 16), Position::default());
     for (row, &op) in ops.iter().enumerate() {
         position.begin(Phase::Stream);
-        if let Some(null) = fields.iter().position(|field| !field.encode(row, &mut position)) {
-            faults.extend((op != Op::Read).then(|| (row, null_position(&columns[null].name))));
+        let mut parts = fields.iter().zip(columns);
+        let failure = parts.find_map(|(field, column)| Some((column, field.encode(row, &mut position).err()?)));
+        if let Some((column, cause)) = failure {
+            let comes_first = op == Op::Read && cause == Unordered::Null;
+            faults.extend((!comes_first).then(|| (row, unordered(&column.name, cause))));
             position.begin(Phase::FirstSnapshot);
         }
         positions.append_value(position.finish(step(op)));
@@ -164,12 +166,12 @@ fn positions(columns: &[&Column], ops: &[Op], step: fn(Op) -> Step, faults: &mut
 }
 
 /// Times of change in microseconds. One that names no zone is in `zone`.
-fn times(column: &Column, zone: Tz, faults: &mut Faults) -> Result<Int64Array> {
+pub fn times(column: &Column, zone: Tz, faults: &mut Faults) -> Result<Int64Array> {
     if let Values::Typed(array) = &column.values {
         match array.data_type() {
             DataType::Timestamp(_, own) if own.is_some() || zone == time::UTC => return integers(array),
             counted if counted.is_integer() => {
-                return Ok(integers(array)?.unary(|count| Unit::of_recent(count).instant(count).micros));
+                return Ok(integers(array)?.unary(|count| time::of_integer(count, zone)));
             }
             _ => {}
         }
@@ -177,11 +179,7 @@ fn times(column: &Column, zone: Tz, faults: &mut Faults) -> Result<Int64Array> {
     let texts = column.text()?;
     let read = |(row, text): (usize, Option<&str>)| {
         let micros = time::parse_change_time(text.filter(|text| !text.is_empty())?, zone);
-        let unreadable = || {
-            Error::input(format!("`{}` is not a time that has one meaning", column.name))
-                .hint("write it year first, or set `dates` to \"day-first\" or \"month-first\"")
-        };
-        faults.extend(micros.is_none().then(|| (row, unreadable())));
+        faults.extend(micros.is_none().then(|| (row, unreadable_time(&column.name))));
         micros
     };
     Ok(texts.iter().enumerate().map(read).collect())

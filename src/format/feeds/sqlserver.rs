@@ -4,6 +4,7 @@ use arrow::array::{Array, BooleanArray, StringArray, StringBuilder};
 
 use super::{Format, null_position, rows};
 use crate::change::Op;
+use crate::change::number::integer;
 use crate::change::position::{Phase, Position, Step};
 use crate::config::SourceConfig;
 use crate::format::{Changes, Column, Faults, Frame};
@@ -84,7 +85,7 @@ fn positions(frame: &Frame, ops: &[Op], faults: &mut Faults) -> Result<StringArr
     };
     for (row, &op) in ops.iter().enumerate() {
         let start = lsn(&starts, row, position.begin(Phase::Stream));
-        position.integer(commands.value(row).trim_ascii().parse().unwrap_or(0));
+        position.integer(integer(commands.value(row).trim_ascii()).unwrap_or(0));
         let sequence = if sequences.is_valid(row) { lsn(&sequences, row, &mut position) } else { Some(()) };
         if starts.is_null(row) {
             faults.push((row, null_position(START)));

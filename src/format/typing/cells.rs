@@ -152,11 +152,13 @@ impl CellsBuilder {
         self.kinds.len()
     }
 
-    pub fn get(&self, row: usize) -> Option<&[u8]> {
-        self.kinds
-            .get(row)?
-            .has_value()
-            .then(|| &self.bytes[self.offsets[row] as usize..self.offsets[row + 1] as usize])
+    /// Whether a row and a cell both say what their value is, be it null, and do not say the same.
+    pub fn contradicts(&self, row: usize, cell: &Cell<'_>) -> bool {
+        let is_known = |kind: Kind| !matches!(kind, Kind::Absent | Kind::Unsent);
+        self.kinds.get(row).filter(|&&kind| is_known(kind) && is_known(cell.kind)).is_some_and(|kind| {
+            let text = &self.bytes[self.offsets[row] as usize..self.offsets[row + 1] as usize];
+            kind.has_value() != cell.kind.has_value() || text != cell.text.as_bytes()
+        })
     }
 
     pub fn truncate(&mut self, rows: usize) {

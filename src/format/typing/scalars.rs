@@ -13,7 +13,7 @@ use base64::prelude::BASE64_STANDARD;
 use chrono::{DateTime, SecondsFormat};
 
 use super::{Cells, CellsBuilder, Kind};
-use crate::change::number::{Number, unscaled_text};
+use crate::change::number::{Number, integer, unscaled_text};
 use crate::change::time::{self, Form, Instant, Tz, Unit};
 use crate::change::types;
 use crate::config::DecimalText;
@@ -88,8 +88,7 @@ impl Column<'_> {
 
     fn integers<T: ArrowPrimitiveType<Native: TryFrom<i64>>>(&mut self) -> ArrayRef {
         self.primitives::<T>(&T::DATA_TYPE, |_, text| {
-            let spelt_otherwise = || Number::parse(text)?.unscaled(19, 0)?.try_into().ok();
-            text.parse::<i64>().ok().or_else(spelt_otherwise).or_else(|| boolean(text).map(i64::from))?.try_into().ok()
+            integer(text).or_else(|| boolean(text).map(i64::from))?.try_into().ok()
         })
     }
 
@@ -133,7 +132,7 @@ impl Column<'_> {
     /// With `exact`, a column that has digits below the microsecond becomes text.
     pub fn times(&mut self, data_type: &DataType, unit: Option<Unit>, zone: Tz, exact: bool) -> Result<ArrayRef> {
         let zoned = matches!(data_type, DataType::Timestamp(_, Some(_)));
-        let read = |text: &str| match unit.zip(text.parse().ok()) {
+        let read = |text: &str| match unit.and_then(|unit| Some((unit, integer(text)?))) {
             Some((Unit::Days, days)) if days < time::FIRST / time::DAY => Some(Unit::Days.instant(infinite_date(days))),
             Some((unit, count)) => Some(unit.instant(count)),
             None => time::parse_known(text, if zoned { zone } else { time::UTC }),
@@ -155,7 +154,7 @@ impl Column<'_> {
     pub fn times_of_day(&mut self, unit: Unit) -> ArrayRef {
         let per_second = 1_000_000_000 / Unit::instant(unit, 1000).micros.max(1).unsigned_abs();
         let spell = |text: &str| {
-            let count: i64 = text.parse().ok()?;
+            let count = integer(text)?;
             let (seconds, nanos) =
                 (count.unsigned_abs() / per_second, count.unsigned_abs() % per_second * (1_000_000_000 / per_second));
             let fraction = format!(".{nanos:09}");

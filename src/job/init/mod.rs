@@ -14,6 +14,7 @@ use self::hints::Hint;
 use self::keys::Basis;
 use self::survey::Feed;
 use crate::config::{Config, SourceConfig};
+use crate::format::Format;
 use crate::{Error, Result};
 
 const WAREHOUSE: &str = "warehouse";
@@ -81,7 +82,7 @@ fn as_seen_from(folder: &Path, sample: &str) -> Result<String> {
     Ok(whole.strip_prefix(folder).unwrap_or(&whole).to_string_lossy().trim_end_matches('/').to_owned())
 }
 
-fn outline(feeds: Vec<Feed>, notes: Vec<String>, options: &Options<'_>) -> Result<Outline> {
+fn outline(feeds: Vec<Feed>, mut notes: Vec<String>, options: &Options<'_>) -> Result<Outline> {
     let (mut tables, mut sources) = (Vec::<Table>::new(), Vec::<SourceConfig>::new());
     let mut chooser = keys::Chooser::new(options.keys, feeds.iter().map(|feed| feed.tables.len()).sum());
     for feed in feeds {
@@ -100,11 +101,21 @@ fn outline(feeds: Vec<Feed>, notes: Vec<String>, options: &Options<'_>) -> Resul
             let needs_types = hints::of(seen, &key, feed.connect_decimals);
             tables.push(Table { name, source: source.clone(), from, key, key_basis, needs_types });
         }
+        notes.extend(guesses(&feed.source).map(|guesses| format!("{source}: {guesses}")));
         sources.push(SourceConfig { name: source, ..feed.source });
     }
     chooser.finish()?;
     let format = sources.first().map(|source| source.format.clone()).unwrap_or_default();
     Ok(Outline { format, tables, notes, sources })
+}
+
+/// Plain rows are known only by the names of their columns, and a wrong guess gives a wrong table.
+fn guesses(source: &SourceConfig) -> Option<String> {
+    let op = source.op.as_ref().map_or("no column is taken for `op`, so no row is a delete".to_owned(), |name| {
+        format!("`{name}` is taken for the operation")
+    });
+    let order = source.position.as_ref().map_or("arrival".to_owned(), |names| format!("`{}`", names.join("`, `")));
+    (source.format == Format::rows().name).then(|| format!("{op}, and {order} orders a key's changes: check both"))
 }
 
 /// A name that SQL needs no quotes for, and that is not taken.

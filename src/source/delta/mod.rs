@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::log::Upstream;
 use self::log::{Commit, Latest};
-use super::input::Batches;
+use super::parquet::Batches;
 use super::{Body, Chunk, Input, Reader};
 use crate::config::SourceConfig;
 use crate::lake::log::{Add, protocol};

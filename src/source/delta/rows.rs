@@ -11,7 +11,7 @@ use super::Part;
 use super::log::Upstream;
 use crate::change::types;
 use crate::lake::{ParquetFile, deletion_vector};
-use crate::source::input::{BATCH_BYTES, Batches};
+use crate::source::parquet::{Batches, stream_group};
 use crate::{Error, ErrorKind, Result};
 
 pub fn read(upstream: &Upstream, schema: &Arc<Schema>, part: &Part) -> Result<Batches> {
@@ -36,15 +36,8 @@ pub fn read(upstream: &Upstream, schema: &Arc<Schema>, part: &Part) -> Result<Ba
             value.unwrap_or_else(|| ScalarValue::try_from_array(&new_null_array(data_type, 1), 0))?,
         ));
     }
-    let of_group = move |file: &ParquetFile, group| -> Batches {
-        let rows = (file.group(group).num_rows() as u64).saturating_mul(BATCH_BYTES) / file.memory_of(group).max(1);
-        match file.batches(group, file.schema(), None, rows.max(1) as usize) {
-            Ok(batches) => Box::new(batches.map(|batch| Ok(batch?))),
-            Err(error) => Box::new(std::iter::once(Err(error))),
-        }
-    };
     let (schema, mut next_row) = (schema.clone(), 0_u32);
-    Ok(Box::new((0..file.groups()).flat_map(move |group| of_group(&file, group)).map(move |batch| {
+    Ok(Box::new((0..file.groups()).flat_map(move |group| stream_group(&file, group)).map(move |batch| {
         let mut batch = batch?;
         let rows = next_row..next_row + batch.num_rows() as u32;
         next_row = rows.end;

@@ -1,5 +1,7 @@
 //! Cutting JSON or CSV text between records, without parsing it.
 
+mod quotes;
+
 use std::io::Read;
 use std::sync::Arc;
 
@@ -9,6 +11,7 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::ledger::Mark;
 use super::{Body, Reading, csv};
+use crate::config::Quotes;
 use crate::{Error, Result};
 
 /// Large enough to be worth a task, and small enough to stay in cache from reading to parsing.
@@ -24,6 +27,7 @@ pub struct Text {
     /// `None` for JSON.
     csv: Option<Arc<csv::Layout>>,
     is_padded: bool,
+    quotes: Quotes,
     digest: Xxh3,
     offset: u64,
     lines: u64,
@@ -53,6 +57,7 @@ impl Text {
             size_hint: size_hint.min(CHUNK_BYTES as u64) as usize,
             csv: None,
             is_padded: false,
+            quotes: reading.source.quotes,
             digest: Xxh3::new(),
             offset: 0,
             lines: 0,
@@ -62,6 +67,10 @@ impl Text {
             must_be_whole: reading.source.has_whole_files(),
         };
         text.fill(CHUNK_BYTES)?;
+        // A file of blank rows is as empty as one of no bytes, and must not pass for a table with no rows.
+        if text.must_be_whole && text.ended && text.buffer.iter().all(|byte| b" \t\r\n,;|".contains(byte)) {
+            text.buffer.clear();
+        }
         if !is_json(path, &text.buffer, reading) {
             // With no header yet there is no record either, and the buffer waits as it is.
             let head = csv::Layout::find(&text.buffer, reading)?;
@@ -128,19 +137,20 @@ impl Text {
         let mut text = self.take(end);
         text.splice(..0, self.reopened.drain(..));
         let body = match &self.csv {
-            Some(layout) if self.is_padded => Body::Csv(layout.clone(), layout.unpadded(&text).into()),
-            Some(layout) => Body::Csv(layout.clone(), text.into()),
+            Some(layout) => {
+                let text = quotes::doubled(self.quotes, text, layout.delimiter);
+                Body::Csv(layout.clone(), if self.is_padded { layout.unpadded(&text) } else { text }.into())
+            }
             None => Body::Json(text.into()),
         };
         Ok(Some((first_line, body, end as u64)))
     }
 
     fn csv_end(&self, layout: &csv::Layout, ended: bool) -> usize {
+        let end = |text: &[u8]| layout.end_of_records(&quotes::for_cutting(self.quotes, text), ended);
         match self.reopened.is_empty() {
-            true => layout.end_of_records(&self.buffer, ended),
-            false => layout
-                .end_of_records(&[&self.reopened[..], &self.buffer].concat(), ended)
-                .saturating_sub(self.reopened.len()),
+            true => end(&self.buffer),
+            false => end(&[&self.reopened[..], &self.buffer].concat()).saturating_sub(self.reopened.len()),
         }
     }
 

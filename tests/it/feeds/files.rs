@@ -135,6 +135,7 @@ fn input_past_a_limit_is_refused() {
     refused(ROWS, "1.json", format!("{{\"id\":{}{}}}\n", "[".repeat(200), "]".repeat(200)), &["1.json:1", "128 deep"]);
     let names: String = (0..5000).map(|n| format!(",c{n}")).collect();
     refused(ROWS, "1.csv", format!("id{names}\n1{names}\n"), &["4096 columns"]);
+    refused(ROWS, "1.csv", format!("id,v\n1,a\n2,b\n3{}x\n", ",".repeat(100_000)), &["1.csv:4", "4096 columns"]);
     refused(ROWS, "1.xlsx", b"PK\x03\x04rest", &["Excel"]);
     let mut packed = zstd::Encoder::new(Vec::new(), 1).unwrap();
     packed.write_all(b"{\"id\":\"").unwrap();

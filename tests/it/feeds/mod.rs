@@ -3,16 +3,18 @@
 mod delta;
 mod files;
 mod order;
+mod settings;
 
 use crate::support::Sandbox;
 
-/// A table keyed by `id`, after a sync of each file in turn.
+/// A table keyed by `id`, verified after a sync of each file in turn.
 fn synced(source: &str, table: &str, files: &[(&str, &str)]) -> Sandbox {
     let sandbox = Sandbox::new(source, &format!("key = ['id']\n{table}"));
     for (name, content) in files {
         sandbox.write(&format!("inbox/{name}"), content);
         sandbox.run(&["sync"]);
     }
+    sandbox.run(&["verify"]);
     sandbox
 }
 

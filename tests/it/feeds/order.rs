@@ -154,6 +154,8 @@ fn input_of_another_format_says_which() {
         ("debezium", "sqlserver.csv", "`sqlserver`"),
         ("debezium", "mongodb.jsonl", "`mongodb`"),
         ("rows", "debezium-oracle.jsonl", "`debezium`"),
+        ("rows", "delta-cdf.csv", "`delta-cdf`"),
+        ("rows", "debezium-flattened.jsonl", "`debezium`"),
         ("dms", "wal2json-2.jsonl", "`wal2json`"),
         ("sqlserver", "audit.csv", "`audit`"),
     ];

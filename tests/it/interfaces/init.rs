@@ -20,6 +20,9 @@ fn init_then_sync_works_for_every_format() {
     let samples = [
         ("debezium", "a.jsonl", debezium.as_str()),
         ("rows", "orders.csv", "op,lsn,id,v\nU,3,1,b\nI,1,1,a\nI,2,2,x\nD,4,2,x\n"),
+        ("rows", "orders.csv", "id,v,item,__op\n1,b,tea,c\n2,x,tea,d\n"),
+        ("rows", "orders.jsonl", r#"{"id":1,"v":"b","Item":"tea"}"#),
+        ("dynamodb", "orders.json", r#"{"Item":{"id":{"N":"1"},"v":{"S":"b"}}}"#),
         (
             "audit",
             "a.jsonl",
@@ -72,7 +75,16 @@ fn init_then_sync_works_for_every_format() {
         assert!(config(&sandbox).contains(&format!("format = \"{format}\"")), "{format}: {}", config(&sandbox));
         sandbox.run(&["sync"]);
         assert_eq!(sandbox.sql("SELECT id, v FROM orders"), ["1,b"], "{format}");
+        sandbox.run(&["verify"]);
     }
+}
+
+#[test]
+fn what_is_guessed_of_plain_rows_is_said() {
+    let known = with_files(&[("orders.csv", "id,action,updated_at\n1,delete,2026-01-01\n")]);
+    known.fails(&["init", "inbox"], 0, &["`action` is taken for the operation", "`updated_at` orders"]);
+    let unknown = with_files(&[("orders.csv", "id,op\n1,D\n2,before\n")]);
+    unknown.fails(&["init", "inbox"], 0, &["no row is a delete", "arrival orders"]);
 }
 
 #[test]

@@ -127,6 +127,7 @@ impl Debezium {
                     Ok(None)
                 }
                 true if op != Op::Read => Err(null_position("source.lsn")),
+                _ if placed.is_shared => Ok(Some(Step::in_turn(op))),
                 _ => Ok(Some(Step::removals_first(op))),
             }
         })?;
@@ -145,6 +146,10 @@ impl Debezium {
         };
         if row.is_some_and(|row| !row.is_object()) {
             return Err(Error::input("the event's row is not a JSON object"));
+        }
+        if row.is_some_and(is_avro_union) {
+            return Err(Error::input("the event is Avro printed as JSON, which wraps its values and garbles decimals")
+                .hint("read the topic itself with `url` and `schema_registry`, or save it as Avro files"));
         }
         let declared = match parts.schema {
             Some(schema) => match self.schemas.get(schema.raw()) {
@@ -196,6 +201,13 @@ fn check_notice(json: Json<'_>) -> Result<()> {
         false => Err(not_an_event("a Debezium event", "op")
             .hint("for flat rows, set `format = \"rows\"`; a message key goes on its value's line, before a tab")),
     }
+}
+
+/// Avro's JSON puts a row under the name of its type, as in `{"shop.orders.Value": {...}}`.
+fn is_avro_union(row: Json<'_>) -> bool {
+    let mut fields = row.fields();
+    fields.next().is_some_and(|(name, inner)| inner.is_object() && name.rsplit('.').next() == Some("Value"))
+        && fields.next().is_none()
 }
 
 fn keyless_delete() -> Error {

@@ -38,6 +38,8 @@ pub struct Placed {
     pub lsn: Option<i64>,
     /// It has no field that gives a position.
     pub is_adrift: bool,
+    /// A transaction's changes share the position, so a delete may as well follow an insert there as precede it.
+    pub is_shared: bool,
 }
 
 impl Source<'_> {
@@ -57,12 +59,17 @@ impl Source<'_> {
         let number = |field: Option<Json<'_>>| field.and_then(Json::integer).unwrap_or(0);
         position.begin(if in_snapshot { Phase::FirstSnapshot } else { Phase::Stream });
         if let Some(offset) = self.pos {
+            if self.file.is_none() && !in_snapshot {
+                return Err(null_position("source.file").hint("`pos` starts again in each file: send `file` too"));
+            }
             let file = self.file.map_or("", Json::raw).rsplit('.').next().unwrap_or_default();
             position.runs(file).value(offset.raw()).integer(number(self.row.filter(|_| !in_snapshot)));
         } else if let Some(commit) = self.commit_lsn {
             position.runs(commit.raw());
             // `change_lsn` can go backwards within a transaction. The halves of a key change are numbered 1 and 2.
-            match transaction.and_then(|transaction| transaction.get("total_order")?.integer()) {
+            let order = transaction.and_then(|transaction| transaction.get("total_order")?.integer());
+            placed.is_shared = order.is_none() && self.change_lsn.is_none();
+            match order {
                 _ if in_snapshot => position,
                 Some(order) => position.integer(order),
                 None => position
@@ -73,11 +80,13 @@ impl Source<'_> {
             position.runs(lcr.raw());
         } else if let Some(scn) = self.scn {
             position.value(self.commit_scn.filter(|_| !in_snapshot).unwrap_or(scn).raw());
+            placed.is_shared = self.rs_id.is_none();
             if !in_snapshot {
                 position.value(scn.raw()).runs(self.rs_id.map_or("", Json::raw).trim()).integer(number(self.ssn));
             }
         } else if let Some(ord) = self.ord {
             position.integer(number(self.ts_ms)).value(ord.raw());
+            placed.is_shared = true;
         } else if let Some(sequence) = self.sequence.filter(|_| !in_snapshot) {
             // Delivery is in commit order, which `lsn` alone does not follow: the last commit before it comes first.
             let ((last_commit, at_emission), own) = (sequence_of(sequence.raw()), self.lsn.and_then(Json::integer));
