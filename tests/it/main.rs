@@ -3,9 +3,11 @@
 mod basics;
 mod cluster;
 mod feeds;
+mod frozen;
 mod history;
 mod interfaces;
 mod layout;
 mod live;
 mod operations;
 mod support;
+mod tables;
