@@ -1,5 +1,6 @@
 //! `init`: a config for a sample of changes.
 
+mod database;
 mod hints;
 mod keys;
 mod render;
@@ -13,6 +14,7 @@ use serde::Serialize;
 use self::hints::Hint;
 use self::keys::Basis;
 use self::survey::Feed;
+use crate::config::live::Url;
 use crate::config::{Config, SourceConfig};
 use crate::format::Format;
 use crate::{Error, Result};
@@ -20,7 +22,7 @@ use crate::{Error, Result};
 const WAREHOUSE: &str = "warehouse";
 
 pub struct Options<'a> {
-    /// A file, folder, glob or bucket prefix.
+    /// A file, folder, glob or bucket prefix, or a database's URL.
     pub sample: &'a str,
     pub format: Option<&'a str>,
     /// Each is `a,b` for any table that has those columns, or `table=a,b`.
@@ -45,6 +47,7 @@ pub struct Table {
     pub name: String,
     source: String,
     from: Option<String>,
+    initial: Option<String>,
     pub key: Vec<String>,
     pub key_basis: Basis,
     pub needs_types: Vec<Hint>,
@@ -59,8 +62,13 @@ pub fn init(path: &Path, options: &Options<'_>) -> Result<Outline> {
     let folder = Path::new(".").join(path.parent().unwrap_or(path));
     let cannot_write = |error: std::io::Error| Error::config(format!("cannot write {}: {error}", path.display()));
     let folder = folder.canonicalize().map_err(cannot_write)?;
-    let (feeds, notes) = survey::survey(&as_seen_from(&folder, options.sample)?, &folder, options)?;
-    let outline = outline(feeds, notes, options)?;
+    let outline = match Url(options.sample.to_owned()).server() {
+        Ok(server) => database::outline(server, &folder, options)?,
+        Err(_) => {
+            let (feeds, notes) = survey::survey(&as_seen_from(&folder, options.sample)?, &folder, options)?;
+            outline(feeds, notes, options)?
+        }
+    };
     let text = render::config(&outline)?;
     Config::read(&text, path)?;
     let file =
@@ -99,7 +107,7 @@ fn outline(feeds: Vec<Feed>, mut notes: Vec<String>, options: &Options<'_>) -> R
             let from = (!origin.is_empty() && name != last(origin)).then(|| origin.clone());
             let (key, key_basis) = chooser.choose(&name, seen)?;
             let needs_types = hints::of(seen, &key, feed.connect_decimals);
-            tables.push(Table { name, source: source.clone(), from, key, key_basis, needs_types });
+            tables.push(Table { name, source: source.clone(), from, initial: None, key, key_basis, needs_types });
         }
         notes.extend(guesses(&feed.source).map(|guesses| format!("{source}: {guesses}")));
         sources.push(SourceConfig { name: source, ..feed.source });

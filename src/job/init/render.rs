@@ -23,6 +23,8 @@ pub fn config(outline: &Outline) -> Result<String> {
 fn source(source: &SourceConfig) -> Vec<String> {
     let mut lines = vec![format!("\n[sources.{}]\nformat = {}", bare(&source.name), quoted(&source.format))];
     lines.extend(source.path.iter().map(|path| format!("path = {}", quoted(path))));
+    lines.extend(source.url.iter().map(|url| format!("url = {}", quoted(&url.0))));
+    lines.extend(source.table.iter().map(|table| format!("table = {}", quoted(table))));
     lines.extend(source.columns.iter().map(|names| format!("columns = {}", list(names))));
     if source.format == Format::rows().name {
         let setting = |name: &str, value: Option<String>, meaning: &str, example: &str, unset: &str| match value {
@@ -51,6 +53,7 @@ fn source(source: &SourceConfig) -> Vec<String> {
 fn table(table: &Table) -> Vec<String> {
     let mut lines = vec![format!("\n[tables.{}]\nsource = {}", bare(&table.name), quoted(&table.source))];
     lines.extend(table.from.iter().map(|from| format!("from = {}", quoted(from))));
+    lines.extend(table.initial.iter().map(|initial| format!("initial = {}", quoted(initial))));
     let caution = table.key_basis.caution().map(|caution| format!("  # {caution}"));
     lines.push(format!("key = {}{}", list(&table.key), caution.unwrap_or_default()));
     lines.extend(table.key.is_empty().then(|| "history = false".to_owned()));

@@ -1,0 +1,66 @@
+//! A config for every table of a database: a snapshot of each, then the log of our triggers.
+
+use std::path::Path;
+
+use super::keys::Basis;
+use super::{Options, Outline, Table, as_seen_from, unused};
+use crate::config::SourceConfig;
+use crate::config::live::{Server, Url};
+use crate::source::live::database::{Address, LOG, Relation};
+use crate::{Error, Result};
+
+const SOURCE: &str = "database";
+
+pub fn outline(server: Server, folder: &Path, options: &Options<'_>) -> Result<Outline> {
+    if !options.keys.is_empty() || !options.columns.is_empty() || options.format.is_some() {
+        return Err(Error::config("a database names its own keys and columns")
+            .hint("leave out `--key`, `--columns` and `--format`, and edit the config afterwards"));
+    }
+    let url = Url(options.sample.to_owned());
+    let mut database = Address::new(url.clone(), Path::new("")).connect()?;
+    let (mut tables, mut notes) = (Vec::<Table>::new(), Vec::new());
+    for relation in Relation::all(database.as_mut(), server)? {
+        let (origin, key) = (relation.name.to_string(), relation.primary_key());
+        if key.is_empty() {
+            notes.push(format!("`{origin}` has no primary key, and was left out"));
+            continue;
+        }
+        let name = unused(&origin, |name| tables.iter().any(|table| table.name == name));
+        let (from, initial) = (Some(origin.clone()).filter(|origin| *origin != name), Some(format!("table:{origin}")));
+        let source = SOURCE.to_owned();
+        tables.push(Table { name, source, from, initial, key, key_basis: Basis::Feed, needs_types: Vec::new() });
+    }
+    if tables.is_empty() {
+        return Err(Error::input("the database has no table with a primary key that this user may read")
+            .hint("check the database and the user in the URL"));
+    }
+    let url = match server {
+        Server::Sqlite => format!("sqlite://{}", as_seen_from(folder, url.after_scheme())?),
+        _ => without_password(url.parse()?, &mut notes),
+    };
+    notes.push("before the first sync, run the SQL that `silt triggers` prints in the database".to_owned());
+    let source = SourceConfig {
+        name: SOURCE.to_owned(),
+        format: "audit".to_owned(),
+        url: Some(Url(url)),
+        table: Some(LOG.to_owned()),
+        ..SourceConfig::default()
+    };
+    Ok(Outline { format: source.format.clone(), tables, notes, sources: vec![source] })
+}
+
+fn without_password(mut url: url::Url, notes: &mut Vec<String>) -> String {
+    let (secrets, others): (Vec<_>, Vec<_>) = url.query_pairs().into_owned().partition(|(name, _)| name == "password");
+    if url.password().is_some() || !secrets.is_empty() {
+        notes.push(format!(
+            "the password was left out: add `connection.password = \"${{DB_PASSWORD}}\"` to [sources.{SOURCE}]"
+        ));
+    }
+    // It fails only for a URL with no host, which has no password either.
+    let _ = url.set_password(None);
+    url.set_query(None);
+    if !others.is_empty() {
+        url.query_pairs_mut().extend_pairs(others);
+    }
+    url.into()
+}
