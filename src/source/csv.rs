@@ -6,7 +6,7 @@ use std::ops::Range;
 use csv_core::ReadFieldResult;
 use memchr::{memchr, memchr_iter, memchr3, memrchr2};
 
-use super::Reading;
+use super::{Reading, not_utf8};
 use crate::change::columns::folded;
 use crate::change::number::Number;
 use crate::{Error, Result};
@@ -75,9 +75,7 @@ impl Layout {
             });
         }
         if header.iter().any(|name| name.contains(['\u{fffd}', '\0'])) {
-            return Err(
-                Error::input("the header is not UTF-8 text").hint("set `encoding`, for example to \"windows-1252\"")
-            );
+            return Err(not_utf8("the header"));
         }
         // Taking data for names would lose a row, and show its values in messages.
         let is_value =

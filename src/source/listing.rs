@@ -38,10 +38,7 @@ impl Listing {
         let connect = |location: &str| store::connect(location, &config.folder, &config.storage);
         let exists = |location: &str| location.contains("://") || config.folder.join(location).exists();
         let literal = !path.contains("://") && exists(path);
-        let (folder, pattern) = match path.find(['*', '?', '[', '{']).filter(|_| !literal) {
-            Some(wildcard) => path.split_at(path[..wildcard].rfind('/').map_or(0, |slash| slash + 1)),
-            None => (path, ""),
-        };
+        let (folder, pattern) = split_pattern(path).filter(|_| !literal).unwrap_or((path, ""));
         if !folder.is_empty() && !exists(folder) {
             return Err(Error::input(format!("{} does not exist", config.folder.join(folder).display()))
                 .hint("create it, or correct the path: a relative one starts at the config file"));
@@ -49,7 +46,7 @@ impl Listing {
         let store = connect(folder)?;
         let mut files = store.list("", "")?;
         if files.is_empty() && pattern.is_empty() {
-            let (parent, name) = path.split_at(path.rfind('/').map_or(0, |slash| slash + 1));
+            let (parent, name) = split_name(path);
             if !name.is_empty() && !parent.ends_with("://") {
                 let store = connect(parent)?;
                 return Ok(Self { files: store.find(name)?.into_iter().collect(), store });
@@ -84,6 +81,17 @@ impl Listing {
     pub fn digest(&self) -> u64 {
         self.files.iter().fold(0, |sum, file| sum.wrapping_add(xxh3_64_with_seed(file.path.as_bytes(), identity(file))))
     }
+}
+
+/// A path's folder, with its slash, and its last name.
+pub fn split_name(path: &str) -> (&str, &str) {
+    path.split_at(path.rfind('/').map_or(0, |slash| slash + 1))
+}
+
+/// If a path has wildcards, the folder above the first, with its slash, and the pattern below it.
+pub fn split_pattern(path: &str) -> Option<(&str, &str)> {
+    let (folder, _) = split_name(&path[..path.find(['*', '?', '[', '{'])?]);
+    Some(path.split_at(folder.len()))
 }
 
 /// Changes whenever the file does.

@@ -25,11 +25,11 @@ use bytes::Bytes;
 use self::delta::{Delta, Upstream};
 use self::files::Files;
 pub use self::input::Reading;
-pub use self::listing::Listing;
+pub use self::listing::{Listing, split_pattern};
 pub use self::single::Single;
-use crate::Result;
 use crate::config::Config;
 use crate::lake::{Draft, ParquetFile, Table};
+use crate::{Error, Result};
 
 /// A reader of what is new in a source. `raws` has a place for each table, empty if the table is not to read.
 pub fn open(config: &Config, reading: Reading, raws: &[Option<&Table>]) -> Result<Option<Box<dyn Reader>>> {
@@ -66,6 +66,10 @@ pub fn open_export(
         Err(_) if was_read() => Ok(None),
         listing => Ok(Some(Box::new(Files::new(listing?, reading, ledger::INITIAL, raws)?))),
     }
+}
+
+pub fn not_utf8(what: &str) -> Error {
+    Error::input(format!("{what} is not UTF-8")).hint("set `encoding`, for example to \"windows-1252\" or \"utf-16le\"")
 }
 
 /// A run of whole records from one input.
@@ -134,7 +138,7 @@ pub trait Reader: Send {
     fn bookmark(&mut self, table: usize, raw: &mut Draft) -> Result<bool>;
 
     /// Why one table cannot go on though the others can, such as a gap after its own bookmark.
-    fn stops(&self, _table: usize) -> Option<crate::Error> {
+    fn stops(&self, _table: usize) -> Option<Error> {
         None
     }
 

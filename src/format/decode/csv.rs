@@ -4,6 +4,7 @@ use crate::format::frame::check_width;
 use crate::format::typing::{Cell, CellsBuilder, Kind};
 use crate::format::{Column, Frame, Reject};
 use crate::source::csv::{FIELDS_MAX, Layout, Record, Records};
+use crate::source::not_utf8;
 use crate::{Error, Result};
 
 /// An unquoted field is null if it is empty, or is `null`.
@@ -50,7 +51,7 @@ pub fn read(layout: &Layout, text: &[u8], first_line: u64, null: &str) -> Result
 fn check(record: &Record, layout: &Layout, text: &[u8], all_utf8: bool) -> Result<()> {
     let (written, expected) = (&text[record.span.clone()], layout.columns.len());
     if !all_utf8 && std::str::from_utf8(written).is_err() {
-        return Err(Error::input("the text is not UTF-8").hint("set `encoding`, for example to \"windows-1252\""));
+        return Err(not_utf8("the text"));
     }
     if record.span.end == text.len() && layout.end_of_records(&[written, b"\n"].concat(), false) == 0 {
         return Err(

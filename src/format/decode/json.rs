@@ -3,6 +3,7 @@
 use memchr::{memchr, memchr_iter};
 
 use crate::format::json::{Fault, Json, Tape};
+use crate::source::not_utf8;
 use crate::{Error, Result};
 
 #[derive(Clone, Copy)]
@@ -27,7 +28,7 @@ pub fn for_each_record(text: &[u8], first_line: u64, mut each: impl FnMut(u64, R
     while let Err(error) = simdutf8::compat::from_utf8(rest).map(|text| walk(text, line, &mut each)) {
         let start = memchr::memrchr(b'\n', &rest[..error.valid_up_to()]).map_or(0, |newline| newline + 1);
         line = walk(std::str::from_utf8(&rest[..start]).unwrap_or_default(), line, &mut each);
-        each(line, Err(Error::input("the text is not UTF-8").hint("set `encoding`, for example to \"windows-1252\"")));
+        each(line, Err(not_utf8("the text")));
         (rest, line) = (memchr(b'\n', &rest[start..]).map_or(&[][..], |end| &rest[start + end + 1..]), line + 1);
     }
 }

@@ -215,12 +215,10 @@ fn are_different_tables(groups: &IndexMap<String, Feed>) -> bool {
 }
 
 fn apart(groups: IndexMap<String, Feed>, sample: &str) -> Vec<Feed> {
-    let folder = match sample.find(['*', '?', '[', '{']) {
-        Some(wildcard) => sample[..wildcard].rsplit_once('/').map_or(".", |(folder, _)| folder),
-        None => sample.trim_end_matches('/'),
-    };
+    let folder = source::split_pattern(sample)
+        .map_or_else(|| format!("{}/", sample.trim_end_matches('/')), |(folder, _)| folder.to_owned());
     let own_path = |(pattern, mut feed): (String, Feed)| {
-        feed.source.path = Some(format!("{folder}/{pattern}"));
+        feed.source.path = Some(format!("{folder}{pattern}"));
         feed
     };
     groups.into_iter().map(own_path).collect()

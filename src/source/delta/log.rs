@@ -8,6 +8,7 @@ use serde::Deserialize;
 use crate::config::Config;
 use crate::lake::log::{self, Add, CommitInfo, Metadata, Protocol, checkpoint};
 use crate::lake::store::{self, Store};
+use crate::source::listing::{split_name, split_pattern};
 use crate::{Error, Result};
 
 /// Those that change nothing for a reader that takes each file in its own types.
@@ -51,10 +52,10 @@ impl Upstream {
     /// `None` if `path` is not a Delta table.
     pub fn find(path: &str, config: &Config) -> Result<Option<Self>> {
         let path = path.trim_end_matches('/');
-        let (parent, root) = path.split_at(path.rfind('/').map_or(0, |slash| slash + 1));
+        let (parent, root) = split_name(path);
         let may_be_table = match path.strip_prefix("file://").or((!path.contains("://")).then_some(path)) {
             Some(local) => config.folder.join(local).join("_delta_log").is_dir(),
-            None => !parent.ends_with("://") && !path.contains(['*', '?', '[', '{']),
+            None => !parent.ends_with("://") && split_pattern(path).is_none(),
         };
         if !may_be_table {
             return Ok(None);
