@@ -27,7 +27,7 @@ BEGIN
     END LOOP;
     INSERT INTO {{log}} (table_name, operation, data) VALUES (TG_ARGV[0], action, COALESCE(new_row, old_row));
     -- Under a deferrable key, another row may have taken the old key already, and the delete must not undo that.
-    IF old_row IS NOT NULL AND action <> 'update' AND TG_NARGS > 1 THEN
+    IF action <> 'update' AND TG_NARGS > 1 AND old_row ?& TG_ARGV[1:] THEN
         IF EXISTS (SELECT FROM pg_index WHERE indrelid = TG_RELID AND NOT indimmediate) THEN
             FOR part IN 1 .. TG_NARGS - 1 LOOP
                 same_key := format('%s AND heir.%2$I = ($1).%2$I', same_key, TG_ARGV[part]);

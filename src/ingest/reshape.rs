@@ -146,9 +146,10 @@ fn still_to_apply(
     let is_masked = |name: &str| old_masks.contains_key(&table.column_id(name));
     to_apply.mask.retain(|name, _| old_masks.get(&table.column_id(name)) != new_masks.get(&table.column_id(name)));
     to_apply.types.retain(|name, _| !is_masked(name));
-    let named = table.mask.keys().chain(table.types.keys()).chain(table.key.iter().flatten());
+    let named = table.mask.keys().chain(table.types.keys()).chain(table.key.iter().flatten()).chain(&table.exclude);
     let stored = || source_fields(raw.schema()).map(|field| field.name());
-    match named.into_iter().find(|name| !table.lists(stored(), name) && !table.lists(&table.exclude, name)) {
+    let excluded = RawState::of(raw)?.excluded;
+    match named.into_iter().find(|name| !table.lists(stored().chain(&excluded), name)) {
         Some(name) => Err(Error::stopped(format!("the feed has never had a column `{name}`"))
             .hint(crate::error::suggest(name, stored().map(String::as_str)))),
         None => Ok(to_apply),

@@ -111,6 +111,8 @@ fn rows_deleted_unread_stop_the_table(kind: Kind) {
     db.configure(&format!("{AUDIT}\non_gap = 'report'"), "key = 'id'\nhistory = true");
     db.silt.fails(&["sync"], 0, &["ids 3 to 3 were never read"]);
     assert_eq!(db.synced(), ["1,a", "2,b", "4,d"]);
+    db.configure(AUDIT, "key = 'id'\nhistory = true\n[tables.later]\nsource = 'shop'\nfrom = 'orders'\nkey = 'id'");
+    db.silt.fails(&["sync"], 0, &["started at id 4", "`initial`"]);
 }
 
 fn a_log_that_starts_again_stops_the_table(kind: Kind) {
@@ -238,6 +240,23 @@ fn sqlite_values_are_the_same_from_a_snapshot_and_from_triggers() {
     db.silt.run(&["sync"]);
     let rows = db.silt.sql("SELECT CAST(r AS DOUBLE), b, i, length(t), n, count(*) FROM orders GROUP BY r, b, i, t, n");
     assert_eq!(rows, ["0.30000000000000004,\\x00ff,9007199254740993,4,,2"]);
+}
+
+#[test]
+fn a_dead_sqlite_writer_is_named_and_its_rows_are_never_read() {
+    let (db, copy) = (Database::audited(Kind::Sqlite), Database::new(Kind::Sqlite, AUDIT, "key = 'id'"));
+    let mut writer = db.session();
+    // With so small a cache, the open transaction reaches the file, as if its process had been killed.
+    writer.run(
+        "INSERT INTO orders VALUES (1, 'a'); PRAGMA cache_size = 1;
+         BEGIN; INSERT INTO orders VALUES (2, hex(zeroblob(500000)))",
+    );
+    for name in ["shop.db", "shop.db-journal"] {
+        std::fs::copy(db.silt.path(name), copy.silt.path(name)).unwrap();
+    }
+    copy.silt.fails(&["sync"], 1, &["a writer died", "rolls it back"]);
+    assert_eq!(copy.session().texts("SELECT v FROM orders"), ["a"]);
+    assert_eq!(copy.synced(), ["1,a"]);
 }
 
 fn lag(db: &Database) -> serde_json::Value {

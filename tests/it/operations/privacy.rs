@@ -118,6 +118,8 @@ fn a_mask_added_later_scrubs_old_files_logs_and_rejects() {
     let sandbox = Sandbox::new(QUARANTINE, "key = ['id']\nhistory = true");
     sandbox.play("c(1,hush,hush)@1 c(2,hush,hush)@2 q(3,hush,hush)@3 | u(1,hush,hush)@4");
     sandbox.run(&["maintain"]);
+    sandbox.configure(QUARANTINE, "key = ['id']\nexclude = ['bug']");
+    sandbox.fails(&["rebuild"], 1, &["did you mean `big`?"]);
     sandbox.configure(QUARANTINE, "key = ['id']\nmask = { v = 'redact' }\nexclude = ['big']");
     sandbox.fails(&["sync"], 1, &["rebuild"]);
     sandbox.run(&["rebuild"]);

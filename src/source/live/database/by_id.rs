@@ -62,7 +62,7 @@ pub fn read(
     let (cursor, name) = (poll.cursor(), poll.relation.name.to_string());
     match from {
         Some(from) => from.check_for_gap(poll, out)?,
-        None => drop(last_id(poll)?),
+        None => check_start(poll, out)?,
     }
     let Some(top) = poll.database.integer(&poll.relation.aggregate(&format!("MAX({cursor})"), "1 = 1"))? else {
         return Ok(None);
@@ -109,6 +109,19 @@ pub fn read(
 
 fn last_id(poll: &mut Poll<'_>) -> Result<Option<i64>> {
     poll.database.last_id(&poll.relation.name, &poll.relation.columns[poll.cursor].name)
+}
+
+/// Before a table's first read. It has no bookmark to tell a gap by, so a log that starts late is only reported.
+fn check_start(poll: &mut Poll<'_>, out: &mut Out) -> Result<()> {
+    last_id(poll)?;
+    let lowest = poll.relation.aggregate(&format!("MIN({})", poll.cursor()), "1 = 1");
+    if let Some(first) = poll.database.integer(&lowest)?.filter(|&first| first > 1 && poll.relation.is_log()) {
+        let name = &poll.relation.name;
+        out.note(format!(
+            "`{name}` started at id {first} when it was first read: any older rows must come from `initial`"
+        ));
+    }
+    Ok(())
 }
 
 /// Those of the transactions that are still open after a short wait.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use arrow::datatypes::DataType;
 use rusqlite::types::ValueRef;
-use rusqlite::{Connection, OpenFlags};
+use rusqlite::{Connection, OpenFlags, ffi};
 
 use super::page::{Kind, Pager};
 use super::{Column, Database, EachPage, Name, identifier, literal};
@@ -34,7 +34,7 @@ impl Sqlite {
 
 impl Database for Sqlite {
     fn query(&mut self, sql: &str, each: EachPage<'_>) -> Result<()> {
-        let failed = |error| Error::storage(error).at(&self.place).hint("check the file, and run again");
+        let failed = |error| explained(error).at(&self.place);
         let mut statement = self.connection.prepare(sql).map_err(failed)?;
         let (width, mut pager, mut json) = (statement.column_count(), Pager::new(Server::Sqlite, each), Vec::new());
         let mut rows = statement.query([]).map_err(failed)?;
@@ -81,6 +81,14 @@ impl Database for Sqlite {
         }
         let table = literal(Server::Sqlite, &table.table);
         self.integer(&format!("SELECT seq FROM sqlite_sequence WHERE name = {table} COLLATE NOCASE"))
+    }
+}
+
+fn explained(error: rusqlite::Error) -> Error {
+    match error.sqlite_error().map(|error| error.extended_code.get()) {
+        Some(ffi::SQLITE_READONLY_ROLLBACK) => Error::storage("a writer died in the middle of a transaction")
+            .hint("start the application, or query the file with `sqlite3`: either rolls it back, and silt only reads"),
+        _ => Error::storage(error).hint("check the file, and run again"),
     }
 }
 
