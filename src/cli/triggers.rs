@@ -21,6 +21,7 @@ macro_rules! template {
 
 /// Print an audit table and triggers for PostgreSQL, MySQL or SQLite tables
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  silt triggers orders customers | psql shop")]
 pub struct Options {
     /// Tables of the database, as `table` or `schema.table` [default: those that read from the source; with --url, all]
     #[arg(value_name = "TABLE")]

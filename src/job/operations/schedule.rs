@@ -5,6 +5,7 @@
 
 use std::net::SocketAddr;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
@@ -16,7 +17,7 @@ use crate::{Error, Project, Report, Result, TableReport};
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(60);
 const BACKOFF_MAX: Duration = Duration::from_secs(300);
-/// Each sync may use the whole memory budget.
+/// The syncs that may run at once share the memory budget.
 const SYNCS_MAX: usize = 4;
 /// After this, running syncs are abandoned, which is safe. Service managers kill after 30 s or more.
 const STOP_WITHIN: Duration = Duration::from_secs(15);
@@ -48,7 +49,8 @@ impl Scheduler {
     pub fn new(project: Project) -> Self {
         let names = project.tables().into_iter().map(|table| table.name.as_str());
         let (metrics, (sender, receiver)) = (Metrics::new(names, project.lake.clock.clone()), mpsc::channel());
-        Self { project: project.with_progress(false), metrics, sender, receiver }
+        let config = Arc::new(project.config.shared_among(project.tables().len().min(SYNCS_MAX)));
+        Self { project: Project { config, ..project }.with_progress(false), metrics, sender, receiver }
     }
 
     pub fn serve_metrics(&self, address: &str) -> Result<Option<SocketAddr>> {
