@@ -31,6 +31,7 @@ macro_rules! for_each_database {
 
 for_each_database!(
     a_snapshot_is_followed_by_the_stream,
+    init_finds_every_keyed_table_and_keeps_no_password,
     awkward_names_stay_names,
     triggers_find_every_table_and_name_the_right_spelling,
     one_log_feeds_tables_at_different_bookmarks,
@@ -53,6 +54,22 @@ fn a_snapshot_is_followed_by_the_stream(kind: Kind) {
     let before = commits(&db.silt);
     db.install_triggers(&[]);
     assert_eq!((db.synced().len(), commits(&db.silt)), (2, before));
+}
+
+fn init_finds_every_keyed_table_and_keeps_no_password(kind: Kind) {
+    let db = Database::new(kind, AUDIT, "");
+    db.run(&format!("{ORDERS}; CREATE TABLE parts (a int, b int, PRIMARY KEY (a, b)); CREATE TABLE loose (a int)"));
+    db.run("INSERT INTO orders VALUES (1, 'a'); INSERT INTO parts VALUES (1, 1), (1, 2)");
+    db.silt.fails(&["init", "--force", &db.url], 0, &["`loose` has no primary key", "silt triggers"]);
+    let config = std::fs::read_to_string(db.silt.path("silt.toml")).unwrap();
+    assert!(!config.contains("secret"), "{config}");
+    if kind != Kind::Sqlite {
+        db.silt.write("silt.toml", config.replace("\ntable =", "\nconnection.password = 'dummy-secret'\ntable ="));
+    }
+    db.install_triggers(&[]);
+    db.run("INSERT INTO orders VALUES (2, 'b'); DELETE FROM parts WHERE b = 1");
+    assert_eq!(db.synced(), ["1,a", "2,b"]);
+    assert_eq!(db.silt.sql("SELECT a, b FROM parts"), ["1,2"]);
 }
 
 fn awkward_names_stay_names(kind: Kind) {
