@@ -49,7 +49,7 @@ impl<'a> Chooser<'a> {
         let mut given: Vec<Given<'_>> = Vec::new();
         for flag in flags {
             let (table, columns) = flag.split_once('=').map_or((None, &flag[..]), |(table, rest)| (Some(table), rest));
-            let columns = columns.split(',').map(str::trim);
+            let columns = columns.split(',').map(str::trim).filter(|name| !name.is_empty());
             match given.iter_mut().find(|known| known.table == table) {
                 Some(known) => known.columns.extend(columns),
                 None => given.push(Given { table, columns: columns.collect(), was_used: false }),
@@ -104,9 +104,9 @@ fn no_such_column<'a>(given: &Given<'_>, known: impl Iterator<Item = &'a String>
     }
 }
 
-/// `id`, or for a table `orders`, `order_id` or `OrderId`.
+/// `id`, or for a table `orders`, `order_id`, `Order ID` or `OrderId`.
 fn guess<'a>(table: &str, seen: &'a Seen) -> Option<&'a String> {
-    let letters = |name: &str| name.to_lowercase().replace('_', "");
+    let letters = |name: &str| name.to_lowercase().replace(['_', ' '], "");
     let table = letters(table);
     let singular = table.strip_suffix("ies").map(|stem| format!("{stem}y"));
     let stems = [Some(""), Some(&table), table.strip_suffix('s'), table.strip_suffix("es"), singular.as_deref()];

@@ -119,9 +119,12 @@ fn outline(feeds: Vec<Feed>, mut notes: Vec<String>, options: &Options<'_>) -> R
 
 /// Plain rows are known only by the names of their columns, and a wrong guess gives a wrong table.
 fn guesses(source: &SourceConfig) -> Option<String> {
-    let op = source.op.as_ref().map_or("no column is taken for `op`, so no row is a delete".to_owned(), |name| {
-        format!("`{name}` is taken for the operation")
-    });
+    let op = source
+        .op
+        .as_ref()
+        .map_or("no row is a delete (for whole tables, pass `--format snapshot`)".to_owned(), |name| {
+            format!("`{name}` is taken for the operation")
+        });
     let order = source.position.as_ref().map_or("arrival".to_owned(), |names| format!("`{}`", names.join("`, `")));
     (source.format == Format::rows().name).then(|| format!("{op}, and {order} orders a key's changes: check both"))
 }

@@ -1,6 +1,6 @@
 //! Reading a sample as `sync` would, to see which tables and columns it has.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -31,6 +31,10 @@ const POSITION_NAMES: &str = "lsn _lsn scn change_id change_seq log_position";
 /// These are as often ordinary data, so they count only beside an operation.
 const LOOSE_POSITION_NAMES: &str = "seq sequence sequence_number offset";
 const TIME_NAMES: &str = "changed_at commit_time commit_timestamp updated_at modified_at last_modified event_time";
+
+/// Words in a file's name that tell of its place in a feed, and not of its table.
+const STAGE_WORDS: &str =
+    "dbo full initial load export snapshot backfill cdc change delta incremental insert update delete old new latest";
 
 /// What will be one source.
 pub struct Feed {
@@ -207,11 +211,21 @@ fn is_telling(label: &str) -> bool {
     label.len() > 2 && !["part", "data", "load"].contains(&label.to_lowercase().as_str())
 }
 
-/// Where events name no table, files with different names and different columns are different tables.
+/// The first word of a label that could be a table's name: `order` for both `dbo_orders` and `full_order_export`.
+fn subject(label: &str) -> Option<String> {
+    let label = label.to_lowercase();
+    let is_time = |word: &str| word.parse::<chrono::Month>().is_ok() || word.parse::<chrono::Weekday>().is_ok();
+    let words = label.split(|c: char| !c.is_alphabetic()).filter(|word| !word.is_empty() && !is_time(word));
+    let mut singulars = words.map(|word| word.strip_suffix('s').unwrap_or(word));
+    singulars.find(|word| STAGE_WORDS.split(' ').all(|stage| stage != *word)).map(str::to_owned)
+}
+
+/// Where events name no table, files with different names are different tables if their subjects or columns differ.
 fn are_different_tables(groups: &IndexMap<String, Feed>) -> bool {
     let unnamed = groups.values().map(|feed| feed.tables.get("").filter(|_| is_telling(&feed.label)));
     let tables: Vec<_> = unnamed.collect::<Option<_>>().unwrap_or_default();
-    tables.iter().any(|a| tables.iter().any(|b| !a.is_within(b) && !b.is_within(a)))
+    let subjects: BTreeSet<String> = groups.values().filter_map(|feed| subject(&feed.label)).collect();
+    tables.iter().any(|a| subjects.len() > 1 || tables.iter().any(|b| !a.is_within(b) && !b.is_within(a)))
 }
 
 fn apart(groups: IndexMap<String, Feed>, sample: &str) -> Vec<Feed> {

@@ -3,6 +3,7 @@
 mod delta;
 mod files;
 mod order;
+mod parquet_types;
 mod settings;
 
 use crate::support::Sandbox;

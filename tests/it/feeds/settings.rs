@@ -1,11 +1,7 @@
 //! The settings of a source, and the input that would give a wrong table if it were taken at face value.
 
 use std::io::Write;
-use std::sync::Arc;
 
-use parquet::data_type::{FixedLenByteArrayType, Int32Type};
-use parquet::file::writer::SerializedFileWriter;
-use parquet::schema::parser::parse_message_type;
 use serde_json::json;
 
 use super::{refused, rows, synced};
@@ -117,32 +113,6 @@ fn json_with_too_many_rare_fields_is_refused() {
     let wide: String = (0..4000).map(|n| format!(",\"c{n}\":1")).collect();
     let text = format!("{{\"id\":0{wide}}}\n{}", "{\"id\":1}\n".repeat(20_000));
     refused(ROWS, "1.jsonl", text, &["1.jsonl", "4001 different fields", "one JSON column"]);
-}
-
-#[test]
-fn a_parquet_uuid_is_text_in_a_row_group_of_any_size() {
-    let sandbox = Sandbox::new(ROWS, "key = ['id']\nexclude = ['padding']");
-    let schema = "message m { required int32 id; required fixed_len_byte_array(16) v (UUID); \
-                  required fixed_len_byte_array(1048576) padding; }";
-    let file = std::fs::File::create(sandbox.path("inbox/1.parquet")).unwrap();
-    let schema = Arc::new(parse_message_type(schema).unwrap());
-    let mut writer = SerializedFileWriter::new(file, schema, Default::default()).unwrap();
-    // The second group is too large to be read in one piece.
-    for (id, count) in [(1, 1), (2, 70)] {
-        let mut group = writer.next_row_group().unwrap();
-        let mut ids = group.next_column().unwrap().unwrap();
-        ids.typed::<Int32Type>().write_batch(&vec![id; count], None, None).unwrap();
-        ids.close().unwrap();
-        for bytes in [16, 1 << 20] {
-            let (mut column, values) = (group.next_column().unwrap().unwrap(), vec![vec![0xab; bytes].into(); count]);
-            column.typed::<FixedLenByteArrayType>().write_batch(&values, None, None).unwrap();
-            column.close().unwrap();
-        }
-        group.close().unwrap();
-    }
-    writer.close().unwrap();
-    sandbox.run(&["sync"]);
-    assert_eq!(sandbox.sql("SELECT DISTINCT v FROM orders"), ["abababab-abab-abab-abab-abababababab"]);
 }
 
 #[test]

@@ -132,6 +132,30 @@ fn files_with_different_names_and_columns_are_different_tables() {
 }
 
 #[test]
+fn files_with_the_same_columns_are_one_table_only_if_they_have_one_subject() {
+    let cases: [([&str; 2], &[&str]); 3] = [
+        (["dbo_customers.csv", "dbo_suppliers.csv"], &["dbo_customers", "dbo_suppliers"]),
+        (["full_customer_list.csv", "customers_changes.csv"], &["inbox"]),
+        (["monday/a.csv", "tuesday/a.csv"], &["inbox"]),
+    ];
+    for (names, tables) in cases {
+        let sandbox = with_files(&names.map(|name| (name, "id,v\n1,a\n")));
+        sandbox.run(&["init", "inbox"]);
+        let config: toml::Table = config(&sandbox).parse().unwrap();
+        assert_eq!(config["tables"].as_table().unwrap().keys().collect::<Vec<_>>(), tables);
+    }
+}
+
+#[test]
+fn an_empty_key_keeps_a_log() {
+    let sandbox = with_files(&[("outbox.csv", "id,type\n1,paid\n1,paid\n")]);
+    sandbox.run(&["init", "inbox", "--key", ""]);
+    sandbox.run(&["sync"]);
+    assert_eq!(sandbox.sql("SELECT count(*) FROM raw.outbox"), ["2"]);
+    assert!(!sandbox.path("warehouse/current").exists());
+}
+
+#[test]
 fn columns_that_need_types_are_pointed_out_with_lines_that_work() {
     let row =
         json!({ "id": 1, "status": "paid", "total": "BNI=", "ship_date": 20454, "paid_at": 1_767_225_600_000_i64 });

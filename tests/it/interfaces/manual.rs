@@ -9,7 +9,7 @@ use crate::support::{Sandbox, project_file};
 fn examples(language: &str) -> Vec<(String, String)> {
     let pages = project_file("docs").read_dir().unwrap().map(|entry| entry.unwrap().path());
     let mut found = Vec::new();
-    for page in pages.chain([project_file("README.md")]).filter(|page| page.is_file()) {
+    for page in pages.chain([project_file("README.md")]).filter(|page| page.extension() == Some("md".as_ref())) {
         let text = std::fs::read_to_string(&page).unwrap();
         let blocks = text.split("```").skip(1).step_by(2).filter_map(|block| block.split_once('\n'));
         let wanted = blocks.filter(|(own, _)| *own == language);
