@@ -29,6 +29,8 @@ const FILE_BYTES_MAX: usize = 160 << 20;
 const PAGE_ROWS_MAX: usize = 8192;
 /// As in other Delta writers, the log has statistics for this many columns, besides ours and the key.
 const DESCRIBED_COLUMNS_MAX: usize = 32;
+/// The delta encoder sets a mebibyte aside for each column, so the later columns of a very wide table go without.
+const DELTA_COLUMNS_MAX: usize = 128;
 const SAMPLE_ROWS: usize = 512;
 const SAMPLE_VALUE_BYTES: usize = 4096;
 /// Under this many rows, handing columns to other threads costs more than it saves.
@@ -170,7 +172,9 @@ impl Writer {
             let sample = if text { Sample::of(values)? } else { Sample::default() };
             if sample.is_repetitive {
                 properties = properties.set_column_dictionary_enabled(path(), true);
-            } else if is_stored_as_integer(field.data_type()) {
+            } else if is_stored_as_integer(field.data_type())
+                && (index < DELTA_COLUMNS_MAX || columns::is_ours(field.name()))
+            {
                 properties = properties.set_column_encoding(path(), Encoding::DELTA_BINARY_PACKED);
                 properties = properties.set_column_compression(path(), Compression::UNCOMPRESSED);
             } else if sample.resists_packing && !self.lake.store.is_remote() {
