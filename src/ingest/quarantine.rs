@@ -4,6 +4,7 @@ mod record;
 mod retry;
 mod rows;
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use self::record::Record;
@@ -87,9 +88,9 @@ impl Quarantine {
             else {
                 return Err(Error::input("it has no line of its own"));
             };
-            if !rows.contains_key(&reject.line) {
+            if let Entry::Vacant(place) = rows.entry(reject.line) {
                 let record = if self.hides_values { Record::default() } else { Record::of(body, &chunk.input)? };
-                rows.insert(reject.line, Row::new(&chunk.input.name, reject.line, reject.error.message(), record));
+                place.insert(Row::new(&chunk.input.name, reject.line, reject.error.message(), record));
             }
             let places = reject.table.as_ref().map_or(&chunk.tables[..], std::slice::from_ref);
             let names = places.iter().filter_map(|&place| tables[place]).map(str::to_owned);

@@ -70,7 +70,7 @@ fn identities(changes: &Changes, key: &[String]) -> Result<Vec<u128>> {
         for part in &parts {
             // No text holds these bytes.
             bytes.push(if part.is_valid(row) { 0xff } else { 0xfe });
-            bytes.extend(part.is_valid(row).then(|| part.value(row)).unwrap_or_default().bytes());
+            bytes.extend(if part.is_valid(row) { part.value(row) } else { "" }.bytes());
         }
         xxh3_128(&bytes)
     };

@@ -107,7 +107,11 @@ fn every_write_of_a_sync_can_fail() {
     let writes = sync(Plan::default());
     assert!(writes >= 12, "only {writes} writes");
     for (write, fault) in (0..writes).flat_map(|write| FAULTS.map(|fault| (write, fault))) {
-        sync(Plan { at_write: Some((write, fault)), dies: (write + fault as usize) % 2 == 0, ..Plan::default() });
+        sync(Plan {
+            at_write: Some((write, fault)),
+            dies: (write + fault as usize).is_multiple_of(2),
+            ..Plan::default()
+        });
     }
 }
 

@@ -24,6 +24,8 @@ const PENDING_BYTES_MAX: usize = 16 << 20;
 const SKIPPED_MAX: i64 = 4096;
 const OP: &str = "_kafka_op";
 
+/// Its text, and its types if it was Avro.
+type Line = (Vec<u8>, Option<Arc<Schema>>);
 type ReadField = fn(&BorrowedMessage<'_>, Option<&[u8]>) -> Value;
 pub type Metadata = Vec<(&'static str, ReadField)>;
 
@@ -127,7 +129,7 @@ impl<'a> Lines<'a> {
     }
 
     /// `None` for a tombstone that says nothing.
-    fn line(&mut self, message: &BorrowedMessage<'_>) -> Result<Option<(Vec<u8>, Option<Arc<Schema>>)>> {
+    fn line(&mut self, message: &BorrowedMessage<'_>) -> Result<Option<Line>> {
         match (message.payload(), self.source.op.as_deref()) {
             (Some(_), _) | (None, Some(OP)) => {}
             (None, None) if self.source.format == "rows" => {
