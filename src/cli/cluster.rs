@@ -41,10 +41,10 @@ pub enum Command {
 pub fn run(command: &Command, config: &Path) -> Result<()> {
     use crate::cluster::{Executor, Scheduler};
 
-    match command {
-        &Command::Scheduler { listen, executor_timeout } => Scheduler { listen, executor_timeout: *executor_timeout }
+    match *command {
+        Command::Scheduler { listen, executor_timeout } => Scheduler { listen, executor_timeout: *executor_timeout }
             .run(|address| eprintln!("the scheduler is at df://{address}")),
-        &Command::Executor { ref scheduler, listen, control_port, slots } => {
+        Command::Executor { ref scheduler, listen, control_port, slots } => {
             let config = config.exists().then(|| crate::config::Config::load(config)).transpose()?;
             let (configured, storage) = config.map(|config| (config.cluster, config.storage)).unwrap_or_default();
             let scheduler = scheduler.clone().or(configured).unwrap_or_else(|| "df://127.0.0.1:50050".to_owned());

@@ -135,7 +135,7 @@ impl<'a> Merge<'a> {
         let heads = Heads::read(slice.fragments, &Heads::of_raw(Some(self.key.schema())))?;
         let mut heads = heads.into_iter().map(Heads::keyed).collect::<Result<Vec<_>>>()?;
         let prints = number_keys(&mut heads, &self.key)?;
-        let open_files = self.shape.open_files(&self.draft);
+        let open_files = self.shape.open_files(self.draft);
         let (mut events, index) = (Events::new(self.shape, prints.len()), Index::of(self.draft, &self.key));
         let (stored, new) = rayon::join(|| index.locate(&prints, &open_files), || events.add_raw(heads));
         let (stored, new) = (stored?, new?);

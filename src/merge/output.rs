@@ -169,7 +169,7 @@ impl<'a> Output<'a> {
             });
             if is_whole
                 && has_columns
-                && fragment.file.bytes() >= ADOPT_FROM_BYTES
+                && (ADOPT_FROM_BYTES..).contains(&fragment.file.bytes())
                 && live as f64 >= live_share * ids.len() as f64
             {
                 let dead = (0..).zip(&as_sent[ids.clone()]).filter(|(_, live)| !**live).map(|(row, _)| row);
