@@ -1,15 +1,25 @@
 -- The current table: each key's last write, unless a delete follows it and deletes are hard.
-WITH followed AS (
+WITH preceded AS (
     SELECT *,
-        lead(log_position) OVER newest_last AS next_position,
-        lead(changed_at) OVER newest_last AS next_time,
-        max(CASE WHEN op <> 'd' THEN ordinal END) OVER (PARTITION BY {{each key: #, }} true) AS last_write
-    FROM {{previous}}
-    WINDOW newest_last AS (PARTITION BY {{each key: #, }} true ORDER BY ordinal)
+        {{each key: (# IS NOT DISTINCT FROM lag(#) OVER by_key) AND }}
+        op = 'd' AND (lag(op) OVER by_key IS NOT DISTINCT FROM 'd') AS deletes_again
+    FROM (SELECT *, bucket_of({{each key: #, }} true) AS bucket FROM {{previous}})
+    WINDOW by_key AS (PARTITION BY bucket ORDER BY {{each key: #, }} ordinal)
+),
+followed AS (
+    SELECT *,
+        {{each key: (# IS DISTINCT FROM lead(#) OVER by_key) OR }} false AS is_last,
+        {{each key: (# IS DISTINCT FROM lead(#, 2) OVER by_key) OR }} false AS is_last_or_next_is,
+        lead(op) OVER by_key AS next_op,
+        lead(log_position) OVER by_key AS next_position,
+        lead(changed_at) OVER by_key AS next_time
+    FROM preceded
+    WHERE NOT deletes_again
+    WINDOW by_key AS (PARTITION BY bucket ORDER BY {{each key: #, }} ordinal)
 )
 SELECT {{each column: #, }}
-    coalesce(next_position, log_position) AS _position,
-    coalesce(next_time, changed_at) AS _changed_at,
-    next_position IS NOT NULL AS _deleted
+    CASE WHEN is_last THEN log_position ELSE next_position END AS _position,
+    CASE WHEN is_last THEN changed_at ELSE next_time END AS _changed_at,
+    NOT is_last AS _deleted
 FROM followed
-WHERE ordinal = last_write AND ({{soft_deletes}} OR next_position IS NULL)
+WHERE op <> 'd' AND (is_last OR ({{soft_deletes}} AND next_op = 'd' AND is_last_or_next_is))

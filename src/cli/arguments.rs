@@ -114,7 +114,7 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct Init {
-    /// A file, folder, pattern or bucket prefix of changes
+    /// A file, folder, pattern or bucket prefix of changes, or the URL of a database
     pub sample: String,
     /// The key, where the feed does not name it; may be repeated
     #[arg(long, value_name = "[TABLE=]COLUMNS")]

@@ -38,7 +38,7 @@ impl Table {
 
     fn bins(&self, urgency: Urgency) -> Result<Vec<Vec<Arc<DataFile>>>> {
         let (files_per_class, dead_share) = match urgency {
-            Urgency::WhenDue => (16, 0.5),
+            Urgency::WhenDue => (16, 2.0 / 3.0),
             Urgency::Now => (2, 0.1),
         };
         // A merge looks only at history's open versions, so they are never mixed with closed ones.

@@ -121,7 +121,10 @@ impl Job<'_> {
         let Outcome { applied, counts, .. } = self.apply(&work, &mut draft, applied)?;
         if self.mode != Mode::DryRun {
             applied.save(&mut draft)?;
-            *target = commit_and_index(draft, &shape, counts.inserted + counts.updated)?;
+            // A cluster's driver does no work that grows with the rows.
+            let replayed_here = !resumes && self.spread.is_none();
+            *target =
+                commit_and_index(draft, &shape, if replayed_here { counts.inserted + counts.updated } else { 0 })?;
         }
         Ok(counts)
     }

@@ -32,7 +32,6 @@ pub enum Reads {
 type PlanScan = dyn Fn(&Table, &[Arc<DataFile>], SchemaRef, Reads) -> Result<Arc<dyn ExecutionPlan>> + Send + Sync;
 
 /// A session that has one of these as an extension leaves it to plan the reading of files.
-#[cfg_attr(not(feature = "cluster"), expect(dead_code))]
 pub struct RemoteScan(pub Box<PlanScan>);
 
 pub struct Scan(Arc<Table>);

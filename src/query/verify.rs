@@ -3,9 +3,11 @@
 
 use std::sync::Arc;
 
-use arrow::array::{AsArray, RecordBatch};
+use arrow::array::{AsArray, Int64Array, RecordBatch};
 use arrow::datatypes::{DataType, Field, Int64Type};
+use datafusion::common::hash_utils::create_hashes;
 use datafusion::logical_expr::{ColumnarValue, ScalarUDF, Signature, SimpleScalarUDF, Volatility};
+use datafusion::physical_plan::repartition::REPARTITION_RANDOM_STATE;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use serde::Serialize;
 
@@ -21,6 +23,8 @@ use crate::merge::{Applied, Shape};
 
 /// Each sort in the definition sets some memory aside before it starts.
 const MEMORY_BYTES_MIN: usize = 512 << 20;
+/// Enough for every part of a query on a cluster to have several.
+const BUCKETS: u64 = 1021;
 
 /// Keys whose rows are wrong in one way.
 #[derive(Clone, Debug, Serialize)]
@@ -147,8 +151,26 @@ fn select_as(table: &Table, field: &Field, place: usize) -> String {
     }
 }
 
+/// The functions that the definition needs besides DataFusion's own.
+pub fn functions() -> [ScalarUDF; 2] {
+    [as_text(), bucket_of()]
+}
+
+fn bucket_of() -> ScalarUDF {
+    let hash = |arguments: &[ColumnarValue]| {
+        let columns = ColumnarValue::values_to_arrays(arguments)?;
+        let mut hashes = vec![0; columns[0].len()];
+        create_hashes(&columns, REPARTITION_RANDOM_STATE.random_state(), &mut hashes)?;
+        Ok(ColumnarValue::Array(Arc::new(Int64Array::from_iter_values(
+            hashes.iter().map(|hash| (hash % BUCKETS) as i64),
+        ))))
+    };
+    let signature = Signature::variadic_any(Volatility::Immutable);
+    SimpleScalarUDF::new_with_signature("bucket_of", signature, DataType::Int64, Arc::new(hash)).into()
+}
+
 /// Arrow casts no struct to text, and casts the lists `['a, b']` and `['a', 'b']` to the same.
-pub fn as_text() -> ScalarUDF {
+fn as_text() -> ScalarUDF {
     let convert = |arguments: &[ColumnarValue]| {
         Ok(ColumnarValue::Array(Arc::new(types::to_text(&ColumnarValue::values_to_arrays(arguments)?[0])?)))
     };
@@ -172,7 +194,7 @@ impl Check {
             Means { memory_bytes: means.memory_bytes.max(MEMORY_BYTES_MIN), ..means },
             SessionConfig::new(),
         )?;
-        context.register_udf(as_text());
+        functions().into_iter().for_each(|function| context.register_udf(function));
         for (name, table) in tables {
             context.register_table(name, Arc::new(Scan::of(table.clone())))?;
         }

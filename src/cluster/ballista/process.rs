@@ -121,6 +121,8 @@ fn bind(address: SocketAddr) -> Result<TcpListener> {
 fn session(settings: SessionConfig) -> datafusion::error::Result<SessionState> {
     let mut state = default_session_builder(settings)?;
     datafusion_functions_json::register_all(&mut state)?;
-    state.register_udf(Arc::new(verify::as_text()))?;
+    for function in verify::functions() {
+        state.register_udf(Arc::new(function))?;
+    }
     Ok(state)
 }

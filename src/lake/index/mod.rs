@@ -92,7 +92,7 @@ impl<'a> Index<'a> {
     }
 
     /// Indexes these files now if they are due, so that the next probe does not have to. A run that has
-    /// just written `new_rows` can also afford to merge segments of a few times that size into one.
+    /// just written the whole table, of `new_rows`, can also afford to merge its segments into one.
     pub fn refresh(&self, files: &[Arc<DataFile>], new_rows: u64) -> Result<()> {
         let (mut segments, _) = self.cover(files)?;
         segments.sort_by_key(Segment::rows);
@@ -233,9 +233,12 @@ impl<'a> Index<'a> {
             classes.entry(segment.rows().max(1).ilog(MERGE_FROM_SEGMENTS as u64)).or_default().push(segment)
         });
         let merged = classes.into_values().map(|class| {
-            let is_due = Segment::depth(&class) >= MERGE_FROM_SEGMENTS || class.len() >= 8 * MERGE_FROM_SEGMENTS;
-            let fits = class.iter().map(Segment::rows).sum::<u64>() <= MERGED_ROWS_MAX;
-            if is_due && fits { self.merge(class).map(|merged| vec![merged]) } else { Ok(class) }
+            let is_crowded = class.len() >= 8 * MERGE_FROM_SEGMENTS;
+            let (mut apart, rest) = if is_crowded { (Vec::new(), class) } else { Segment::set_apart(class) };
+            let is_due = is_crowded || Segment::depth(&rest) >= MERGE_FROM_SEGMENTS;
+            let fits = rest.iter().map(Segment::rows).sum::<u64>() <= MERGED_ROWS_MAX;
+            apart.extend(if is_due && fits { vec![self.merge(rest)?] } else { rest });
+            Ok(apart)
         });
         Ok(merged.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
     }

@@ -193,6 +193,21 @@ impl Segment {
         segments.iter().map(|segment| holding(*segment.span().start())).max().unwrap_or(0)
     }
 
+    /// The most segments that do not overlap each other, if that is several, and the rest. A probe reads
+    /// no more of such a run than it would of one segment, so merging it gains nothing.
+    pub fn set_apart(mut segments: Vec<Self>) -> (Vec<Self>, Vec<Self>) {
+        segments.sort_by_key(|segment| *segment.span().end());
+        let (mut apart, mut rest) = (Vec::<Self>::new(), Vec::new());
+        for segment in segments {
+            let follows = apart.last().is_none_or(|last| last.span().end() < segment.span().start());
+            if follows { apart.push(segment) } else { rest.push(segment) }
+        }
+        if apart.len() == 1 {
+            rest.append(&mut apart);
+        }
+        (apart, rest)
+    }
+
     /// The blocks that may hold entries with this top half.
     fn blocks_of(&self, top: u64) -> Range<usize> {
         self.blocks_from(0, top)

@@ -106,6 +106,13 @@ impl Source<'_> {
 
 /// The two numbers of `["900","870"]`, however its quotes are escaped.
 fn sequence_of(text: &str) -> (Option<i64>, Option<i64>) {
-    let number = |part: &str| part.trim_matches(|c: char| !c.is_ascii_digit()).parse().ok();
-    text.split_once(',').map_or((None, number(text)), |(first, second)| (number(first), number(second)))
+    let number = |part: &str| {
+        let (start, end) = (
+            part.bytes().position(|byte| byte.is_ascii_digit())?,
+            part.bytes().rposition(|byte| byte.is_ascii_digit())?,
+        );
+        part[start..=end].parse().ok()
+    };
+    let comma = text.bytes().position(|byte| byte == b',');
+    comma.map_or_else(|| (None, number(text)), |comma| (number(&text[..comma]), number(&text[comma..])))
 }
