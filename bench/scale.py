@@ -37,11 +37,12 @@ class Table:
     def run(self, *words: str) -> tuple[float, float]:
         """Seconds, and peak MiB."""
         start = time.perf_counter()
-        process = subprocess.Popen([os.environ["SILT"], *words], cwd=self.folder, stderr=subprocess.PIPE, text=True)
-        _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            raise RuntimeError(process.stderr and process.stderr.read())
-        return time.perf_counter() - start, usage.ru_maxrss / 1024
+        # A child of this process would count our memory as its own.
+        timed = ["time", "--format=%M", "--output=peak", os.environ["SILT"], *words]
+        done = subprocess.run(timed, cwd=self.folder, capture_output=True, text=True, check=False)
+        if done.returncode:
+            raise RuntimeError(done.stderr)
+        return time.perf_counter() - start, int((self.folder / "peak").read_text()) / 1024
 
     def show(self, label: str, *words: str) -> None:
         seconds, peak = self.run(*words)
@@ -68,8 +69,10 @@ def bulk(rows: int) -> None:
         table.show(f"load {rows:,} rows", "sync")
         table.deliver("u", f"i * 7919 % {rows}", rows)
         table.show("  update every row, in scattered order", "sync")
-        for command in ["rebuild", "maintain", "verify"]:
+        for command in ["sync", "status", "rebuild", "maintain", "verify"]:
             table.show(f"  {command}", command)
+        table.show("  sql, a sum of every row", "sql", "SELECT sum(n) FROM items")
+        table.show("  erase one key", "erase", "--table", "items", "--key", "7")
 
 
 def main() -> None:

@@ -40,6 +40,9 @@ fn completed(example: &str) -> Table {
 #[test]
 fn every_toml_example_is_a_valid_config() {
     for (page, example) in examples("toml") {
+        if example.contains("df://") && !cfg!(feature = "cluster") {
+            continue;
+        }
         let sandbox = Sandbox::debezium("");
         sandbox.write("silt.toml", completed(&example).to_string());
         if let Err(error) = siltline::Project::open(sandbox.path("silt.toml")) {
