@@ -47,7 +47,7 @@ pub trait Transport: Send + Sync {
     /// The settings that a query must be planned under.
     fn settings(&self, local: SessionConfig) -> SessionConfig;
 
-    /// Whether every step of a plan can be sent.
+    /// Whether every step of a plan can be sent, and gives the same rows there.
     fn can_send(&self, plan: &Arc<dyn ExecutionPlan>) -> bool;
 
     /// A step of a query that carries out an order, with these parcels in each of its partitions.

@@ -21,13 +21,17 @@ mod real {
     use super::Sandbox;
 
     const KEYS: u32 = 20_000;
-    const QUERIES: [&str; 7] = [
+    const QUERIES: [&str; 11] = [
         "SELECT * FROM orders ORDER BY id",
         "SELECT * FROM history.orders ORDER BY id, _position, _end_position, v",
         "SELECT count(*), count(DISTINCT v), max(json_get_int('{\"n\": ' || id || '}', 'n')) FROM orders",
         "SELECT count(*) FROM as_of('orders', TIMESTAMP '2026-01-01 06:00:00') a JOIN orders o USING (id) WHERE a.v <> o.v",
         "SELECT count(*) FROM raw.orders WHERE id NOT IN (SELECT id FROM orders) AND lsn > (SELECT avg(lsn) FROM orders)",
         "SELECT v, sum(count(*)) OVER (ORDER BY v) FROM (SELECT v FROM orders UNION ALL SELECT v FROM raw.orders) GROUP BY v ORDER BY v",
+        "SELECT count(*) FROM raw.orders WHERE lsn > (SELECT avg(lsn) FROM orders)",
+        "SELECT count(*), count(a.id), count(b.id) FROM raw.orders a FULL JOIN history.orders b ON a.lsn = b.id",
+        "SELECT count(*) FROM (SELECT id FROM raw.orders WHERE id < 50) a LEFT JOIN (SELECT id FROM raw.orders WHERE id < 20) b ON a.id < b.id",
+        "SELECT count(*) FROM raw.orders a WHERE id < 50 AND EXISTS (SELECT 1 FROM raw.orders b WHERE b.id < 20 AND a.id < b.id)",
         "SELECT table_name FROM information_schema.tables WHERE table_schema = 'history'",
     ];
 
@@ -123,8 +127,11 @@ mod real {
             let cluster = Cluster::start(2, &format!("write = '{write}'"));
             for (round, job) in (0..).zip(["sync", "maintain", "rebuild"]) {
                 cluster.deliver(round);
-                ["sync", job].iter().for_each(|job| drop(cluster.sandbox.run(&[job])));
-                cluster.assert_same_as_local(if round == 1 { &QUERIES } else { &QUERIES[..2] });
+                cluster.sandbox.run(&["sync"]);
+                // Before compaction each table has several files, and so its scans have several parts.
+                cluster.assert_same_as_local(if round == 1 { &QUERIES } else { &[] });
+                cluster.sandbox.run(&[job]);
+                cluster.assert_same_as_local(&QUERIES[..2]);
             }
             cluster.sandbox.run(&["verify"]);
         }

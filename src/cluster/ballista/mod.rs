@@ -2,6 +2,7 @@
 
 mod failure;
 pub mod process;
+mod splitting;
 mod step;
 
 use std::sync::Arc;
@@ -123,7 +124,8 @@ impl Transport for Client {
     }
 
     fn can_send(&self, plan: &Arc<dyn ExecutionPlan>) -> bool {
-        PhysicalPlanNode::try_from_physical_plan(plan.clone(), step::codec(Lakes::default()).as_ref()).is_ok()
+        splitting::is_safe(plan)
+            && PhysicalPlanNode::try_from_physical_plan(plan.clone(), step::codec(Lakes::default()).as_ref()).is_ok()
     }
 
     fn step(&self, order: Order, parts: Vec<Vec<Parcel>>) -> Result<Arc<dyn ExecutionPlan>> {

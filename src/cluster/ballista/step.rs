@@ -23,6 +23,8 @@ use super::failure;
 use crate::Error;
 use crate::cluster::order::{Lakes, Order, Parcel};
 
+pub const NAME: &str = "SiltStep";
+
 pub struct Step {
     order: Arc<Order>,
     input: Arc<dyn ExecutionPlan>,
@@ -56,7 +58,7 @@ impl DisplayAs for Step {
 
 impl ExecutionPlan for Step {
     fn name(&self) -> &str {
-        "SiltStep"
+        NAME
     }
 
     fn properties(&self) -> &Arc<PlanProperties> {
