@@ -1,7 +1,7 @@
 //! The Delta log: its actions, and the files that hold them.
 //!
-//! A small sync takes a few milliseconds in all, less than the `deltalake` crate needs to open one
-//! table, so the log is read and written here. The tests read every table back with that crate.
+//! The `deltalake` crate writes no deletion vectors, never syncs to disk and needs an async runtime,
+//! so the log is read and written here. The tests read every table back with that crate.
 
 mod actions;
 pub mod checkpoint;
