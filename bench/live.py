@@ -3,7 +3,7 @@
     .ci/databases "$PYTHON" bench/live.py [--events N] [postgres mysql sqlite kafka dlt latency]
 
 $SILT names the binary. `dlt` needs $DLT_PYTHON, a Python with dlt[filesystem,parquet], sqlalchemy,
-psycopg2 and connectorx. `kafka` needs confluent-kafka, and a binary with the `kafka` feature.
+psycopg and connectorx. `kafka` needs confluent-kafka, and a binary with the `kafka` feature.
 """
 
 from __future__ import annotations

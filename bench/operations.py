@@ -9,6 +9,7 @@ python bench/operations.py idle FOLDER               an idle sync over many know
 from __future__ import annotations
 
 import argparse
+import contextlib
 import json
 import os
 import random
@@ -145,13 +146,16 @@ class Relay(socketserver.StreamRequestHandler):
                 self.server.requests.append("LIST" if b"list-type" in first else first.split()[0].decode())
                 time.sleep(self.server.delay)
                 upstream.sendall(b"".join([first, *headers, b"\r\n", self.rfile.read(length)]))
-            upstream.shutdown(socket.SHUT_WR)
+            with contextlib.suppress(OSError):
+                upstream.shutdown(socket.SHUT_WR)
 
     def answer(self, upstream: socket.socket) -> None:
         try:
             while data := upstream.recv(1 << 16):
                 self.server.received.append(len(data))
                 self.connection.sendall(data)
+            # A client that is not told would wait for its next answer until it timed out.
+            self.connection.shutdown(socket.SHUT_RDWR)
         except OSError:
             pass  # The client has ended.
 
