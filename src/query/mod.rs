@@ -26,6 +26,8 @@ use crate::config::Config;
 use crate::lake::Lake;
 
 const CATALOG: &str = "silt";
+/// Unbounded, a sort that merges its spilled runs takes the whole budget, and the next sort cannot start.
+const SPILLS_MERGED_MAX: usize = 24;
 
 /// What a session may use to run its queries.
 #[derive(Clone)]
@@ -48,7 +50,9 @@ pub fn session(config: Arc<Config>, lake: Lake, means: Means) -> Result<SessionC
 
 /// Sorts and aggregates that outgrow the budget spill to disk.
 fn runtime(memory_bytes: usize) -> RuntimeEnvBuilder {
-    RuntimeEnvBuilder::new().with_memory_pool(Arc::new(FairSpillPool::new(memory_bytes)))
+    RuntimeEnvBuilder::new()
+        .with_memory_pool(Arc::new(FairSpillPool::new(memory_bytes)))
+        .with_max_spill_merge_fan_in(SPILLS_MERGED_MAX)
 }
 
 fn bare_session(means: Means, settings: SessionConfig) -> Result<SessionContext> {
