@@ -91,11 +91,14 @@ impl Project {
     /// # let folder = tempfile::tempdir()?;
     /// # let config = folder.path().join("silt.toml");
     /// # std::fs::write(&config, "warehouse = 'w'\nsources.app.format = 'rows'\ntables.orders = { source = 'app', key = 'id' }")?;
-    /// use siltline::arrow::array::record_batch;
+    /// use std::sync::Arc;
+    /// use siltline::arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
     ///
     /// let project = siltline::Project::open(config)?;
     /// let session = project.session()?;
-    /// let rows = record_batch!(("id", Int64, [7, 8, 7]), ("status", Utf8, ["new", "new", "paid"]))?;
+    /// let ids: ArrayRef = Arc::new(Int64Array::from(vec![7, 8, 7]));
+    /// let statuses: ArrayRef = Arc::new(StringArray::from(vec!["new", "new", "paid"]));
+    /// let rows = RecordBatch::try_from_iter([("id", ids), ("status", statuses)])?;
     /// project.sync_batches("app", &[rows])?.into_result()?;
     ///
     /// let paid = async { session.sql("SELECT id FROM orders WHERE status = 'paid'").await?.count().await };
