@@ -22,7 +22,7 @@ use crate::lake::index::Index;
 use crate::lake::portable::{Patch, Portable, PortableFile};
 use crate::lake::store::{Local, Remote};
 use crate::lake::{DataFile, Draft, Fragment, Lake, Table, Writer};
-use crate::merge::{Applied, Counts, Merge, Outcome, Pending, Shape, Share, Spread, Work};
+use crate::merge::{Applied, Merge, Outcome, Pending, Shape, Share, Spread, Work};
 use crate::progress::Progress;
 use crate::{Error, ErrorKind, Result};
 
@@ -54,17 +54,9 @@ pub struct Settle {
 #[derive(Default, Deserialize, Serialize)]
 struct Folded {
     patch: Patch,
-    summaries: Vec<Summary>,
+    outcomes: Vec<Outcome>,
     /// For each share that had a hand in this, a checksum of all that it did to the old files.
     seals: Vec<(u32, u64)>,
-}
-
-/// What one share's fold did.
-#[derive(Deserialize, Serialize)]
-struct Summary {
-    applied: Applied,
-    counts: Counts,
-    loose_ends: Vec<Print>,
 }
 
 impl Spread for Driver {
@@ -85,19 +77,17 @@ impl Spread for Driver {
             (0..shares).map(|part| Parcel::new(part, &(end_of(part), end_of(part + 1)))).collect::<Result<_>>()?;
 
         let mut outcome = Outcome { applied: applied.clone(), ..Outcome::default() };
-        let (mut seals, mut summaries) = (Vec::new(), 0);
+        let (mut seals, mut reported) = (Vec::new(), 0);
         for parcel in self.transport.run(stages.into(), runs)? {
             let folded: Folded = parcel.note()?;
             draft.take_in(folded.patch)?;
             seals.extend(folded.seals);
-            summaries += folded.summaries.len();
-            for Summary { applied, counts, loose_ends } in folded.summaries {
-                outcome.include(Outcome { applied, counts, loose_ends });
-            }
+            reported += folded.outcomes.len();
+            folded.outcomes.into_iter().for_each(|share| outcome.include(share));
         }
         seals.sort_unstable();
         seals.dedup();
-        if (summaries, seals.len()) != (shares as usize, shares as usize) {
+        if (reported, seals.len()) != (shares as usize, shares as usize) {
             let message = "the cluster lost a part of the merge, or mixed two attempts at one";
             return Err(Error::new(ErrorKind::Missing, message).hint("run again"));
         }
@@ -187,15 +177,15 @@ impl Fold {
         // In a replay these events are the keys' whole past, and they are nearer than raw.
         let past = if self.applied.arrival == 0 { events } else { &raw };
         let merge = Merge::new(&work, &mut draft, self.applied.clone())?.within(share, past);
-        let Outcome { applied, counts, loose_ends } = merge.run(events, &Progress::new(false, "", 0))?;
+        let outcome = merge.run(events, &Progress::new(false, "", 0))?;
         let new_files: Vec<_> = shape.open_files(&draft).into_iter().filter(|file| !target.has(file)).collect();
         Index::of(&draft, &shape.key_of(&draft)?).publish(&new_files)?;
-        self.address(share, &target, draft.into_patch()?, Summary { applied, counts, loose_ends })
+        self.address(share, &target, draft.into_patch()?, outcome)
     }
 
     /// Every share's masks of one old file must meet. A share's new files travel together, since another
     /// attempt at the share would give them other names.
-    fn address(&self, share: Share, target: &Table, patch: Patch, summary: Summary) -> Result<Vec<Parcel>> {
+    fn address(&self, share: Share, target: &Table, patch: Patch, outcome: Outcome) -> Result<Vec<Parcel>> {
         let old: std::collections::HashSet<String> = target.files().iter().map(|file| file.name().to_owned()).collect();
         let label_of = |name: &str| (xxh3_64(name.as_bytes()) % u64::from(share.count)) as u32;
         let (mut masked, new): (Vec<_>, Vec<_>) = patch.files.into_iter().partition(|file| old.contains(file.name()));
@@ -206,7 +196,7 @@ impl Fold {
         masked.into_iter().for_each(|file| folded[label_of(file.name()) as usize].patch.files.push(file));
         patch.removed.into_iter().for_each(|name| folded[label_of(&name) as usize].patch.removed.push(name));
         folded[share.index as usize].patch.files.extend(new);
-        folded[share.index as usize].summaries.push(summary);
+        folded[share.index as usize].outcomes.push(outcome);
         (0..).zip(&folded).map(|(label, folded)| Parcel::new(label, folded)).collect()
     }
 }
@@ -215,10 +205,10 @@ impl Settle {
     pub fn run(&self, lake: &Lake, inbox: Inbox<'_>, outbox: Outbox<'_>) -> Result<()> {
         let (mut table, mut all, mut removed) = (self.target.open(lake)?, Folded::default(), Vec::new());
         for parcel in inbox {
-            let Folded { patch, summaries, seals } = parcel?.note()?;
+            let Folded { patch, outcomes, seals } = parcel?.note()?;
             table.take_in(Patch { files: patch.files, removed: Vec::new() })?;
             removed.extend(patch.removed);
-            all.summaries.extend(summaries);
+            all.outcomes.extend(outcomes);
             all.seals.extend(seals);
         }
         all.patch = table.settle(&self.key)?;

@@ -35,6 +35,7 @@ pub struct Work<'a> {
 }
 
 #[derive(Default)]
+#[cfg_attr(feature = "cluster", derive(serde::Deserialize, serde::Serialize))]
 pub struct Outcome {
     pub applied: Applied,
     pub counts: Counts,

@@ -121,7 +121,7 @@ impl Job<'_> {
         let Outcome { applied, counts, .. } = self.apply(&work, &mut draft, applied)?;
         if self.mode != Mode::DryRun {
             applied.save(&mut draft)?;
-            // A cluster's driver does no work that grows with the rows.
+            // Merging every segment would make a cluster's driver read an entry for each row.
             let replayed_here = !resumes && self.spread.is_none();
             *target =
                 commit_and_index(draft, &shape, if replayed_here { counts.inserted + counts.updated } else { 0 })?;

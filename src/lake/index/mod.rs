@@ -106,7 +106,7 @@ impl<'a> Index<'a> {
     }
 
     /// Gives the table one segment for these files, from a private index. The process that commits them
-    /// then has nothing to index.
+    /// then has only the smallest left to index.
     #[cfg(feature = "cluster")]
     pub fn publish(&self, files: &[Arc<DataFile>]) -> Result<()> {
         let (segments, _) = self.cover(files)?;
