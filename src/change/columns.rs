@@ -17,13 +17,16 @@ pub const UNSENT: &str = "_unsent";
 pub const LSN: &str = "_lsn";
 /// Set on a truncate and on the event that completes a snapshot: keys last seen below it are gone.
 pub const CLEARS_BELOW: &str = "_clears_below";
+/// How values of inferred type were written, where their type would print them otherwise.
+pub const SPELLING: &str = "_spelling";
 pub const DELETED: &str = "_deleted";
 pub const END_POSITION: &str = "_end_position";
 pub const VALID_FROM: &str = "_valid_from";
 pub const VALID_TO: &str = "_valid_to";
 pub const IS_CURRENT: &str = "_is_current";
 
-pub const OF_RAW: [&str; 10] = [OP, POSITION, CHANGED_AT, BATCH_ID, ARRIVAL, INPUT, LINE, UNSENT, LSN, CLEARS_BELOW];
+pub const OF_RAW: [&str; 11] =
+    [OP, POSITION, CHANGED_AT, BATCH_ID, ARRIVAL, INPUT, LINE, UNSENT, LSN, CLEARS_BELOW, SPELLING];
 pub const OF_HISTORY: [&str; 5] = [POSITION, END_POSITION, VALID_FROM, VALID_TO, IS_CURRENT];
 
 /// The field of one of our own columns.

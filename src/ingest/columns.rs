@@ -44,10 +44,10 @@ impl Columns {
                 Field::new(&column.name, DataType::Utf8, true)
             });
             column.name.clone_from(field.name());
-            let is_text = |evidence: &Evidence| !evidence.is_empty() && evidence.data_type() == DataType::Utf8;
-            let was_text = inferred.get(field.name()).map_or(*field.data_type() == DataType::Utf8, is_text);
+            let was_text =
+                inferred.get(field.name()).map_or(*field.data_type() == DataType::Utf8, |known| known.is_text());
             if let (Values::Cells(cells, _), true) =
-                (&column.values, !was_text && evidence.as_ref().is_some_and(is_text))
+                (&column.values, !was_text && evidence.is_some_and(Evidence::is_text))
             {
                 local::ambiguity(cells).map_or(Ok(()), |error| Err(error.at(format!("column `{}`", column.name))))?;
             }
@@ -96,7 +96,7 @@ fn declare(
         column.values = Values::Typed(if faults.is_empty() { declared } else { own()? });
     }
     let (old, new) = (field.data_type(), column.array().data_type());
-    if known.is_some_and(Evidence::is_empty) {
+    if known.is_some_and(|known| known.is_empty() || (known.is_open() && known.fits(new))) {
         return Ok(new.clone());
     }
     let all_null = column.array().null_count() == column.array().len();

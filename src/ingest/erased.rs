@@ -142,7 +142,7 @@ impl Erased {
         let emptied = schema.fields().iter().zip(events.columns()).map(|(field, column)| match field.name().as_str() {
             _ if !cuts.has_true() => Ok(column.clone()),
             OP => zip(&cuts, &StringArray::new_scalar(Op::Truncate.letter()), column),
-            name if ours::is_ours(name) => Ok(column.clone()),
+            name if ours::is_ours(name) && name != ours::SPELLING => Ok(column.clone()),
             _ => nullif(column, &cuts),
         });
         let columns = emptied.collect::<Result<Vec<_>, _>>()?;

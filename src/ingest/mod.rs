@@ -12,6 +12,7 @@ pub mod quarantine;
 mod reshape;
 mod sink;
 mod snapshots;
+mod spelling;
 mod state;
 
 use std::collections::{BTreeMap, BTreeSet};

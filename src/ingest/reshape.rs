@@ -9,14 +9,16 @@ use arrow::compute::{filter_record_batch, max, min};
 use arrow::datatypes::{Field, Int64Type, Schema, TimestampMicrosecondType};
 use serde_json::Value;
 
-use super::mask::{self, Masker};
+use super::mask::Masker;
 use super::prepare::{Plan, long_positions};
 use super::sink::final_positions;
+use super::spelling;
 use super::state::{RawState, Settings, source_fields};
 use crate::change::columns::{self as ours, folded};
 use crate::change::position::{self, Phase};
 use crate::change::{Op, unsent};
-use crate::config::{Mask, SourceConfig, TableConfig};
+use crate::config::{SourceConfig, TableConfig};
+use crate::format::typing::Evidence;
 use crate::format::{Changes, Faults, Format, Frame, Values};
 use crate::lake::{Fragment, Table};
 use crate::{Error, Result};
@@ -41,14 +43,12 @@ pub fn reshape(raw: &mut Table, table: &TableConfig, source: &SourceConfig, drop
     }
     if changed.iter().any(|name| !["from", "format"].contains(name)) {
         let to_apply = still_to_apply(table, source, &old, &settings, raw)?;
-        for (column, evidence) in state.inferred.iter().filter(|(_, evidence)| !evidence.is_empty()) {
-            if to_apply.setting_for(&to_apply.mask, column) == Some(&Mask::Hash) {
-                mask::check_spelling(table, column, &evidence.data_type())?;
-            }
-        }
         let plan = Plan { table: &to_apply, source, masker: Masker::of(table)?, key: state.key.clone(), has_key: true };
+        let (were_inferred, stay_inferred) = (state.inferred.clone(), still_inferred(&state, &to_apply, raw.schema()));
         let rework = Rework {
             plan,
+            were_inferred: &were_inferred,
+            stay_inferred: &stay_inferred,
             format: Format::of(source)?,
             reread: changed.contains("position") || changed.contains("time"),
         };
@@ -58,7 +58,7 @@ pub fn reshape(raw: &mut Table, table: &TableConfig, source: &SourceConfig, drop
                 .map(|field| table.column_id(field.name()))
                 .filter(|id| table.lists(&table.exclude, id)),
         );
-        state.inferred = still_inferred(&state, &to_apply, raw.schema());
+        state.inferred = stay_inferred.clone();
         draft.set_key(&state.stored_key(table, &schema).unwrap_or_default());
         draft.transform(&draft.files(), raw.schema(), &schema, |rows| rework.apply(&rows))?;
         draft.set_schema(schema);
@@ -157,11 +157,7 @@ fn still_to_apply(
 }
 
 /// The evidence for the columns whose values stay as they were.
-fn still_inferred(
-    state: &RawState,
-    table: &TableConfig,
-    raw: &Schema,
-) -> BTreeMap<String, crate::format::typing::Evidence> {
+fn still_inferred(state: &RawState, table: &TableConfig, raw: &Schema) -> BTreeMap<String, Evidence> {
     let untouched = |name: &String| {
         let twins = source_fields(raw).filter(|field| table.column_id(field.name()) == table.column_id(name)).count();
         twins == 1 && !table.lists(table.mask.keys().chain(table.types.keys()).chain(&table.exclude), name)
@@ -181,6 +177,8 @@ fn column<'a>(rows: &'a RecordBatch, name: &str) -> Result<&'a ArrayRef> {
 /// Passes stored events through the steps of ingest that have changed.
 struct Rework<'a> {
     plan: Plan<'a>,
+    were_inferred: &'a BTreeMap<String, Evidence>,
+    stay_inferred: &'a BTreeMap<String, Evidence>,
     format: &'a Format,
     reread: bool,
 }
@@ -195,6 +193,15 @@ impl Rework<'_> {
         let mut faults = Faults::new();
         let (positions, times) = self.order(rows, &changes, &mut faults)?;
         faults.extend(long_positions(&positions));
+        let table = self.plan.table;
+        for column in &mut changes.frame.columns {
+            // A new type or mask is given the text that ingest would have given it.
+            if self.were_inferred.contains_key(&column.name)
+                && table.lists(table.types.keys().chain(table.mask.keys()), &column.name)
+            {
+                column.values = Values::Cells(spelling::restore(rows, &column.name)?, None);
+            }
+        }
         changes.frame.columns = self.plan.shape(changes.frame.columns, self.format, &mut faults)?.0;
         self.plan.find_null_keys(&changes, self.plan.key.as_deref().unwrap_or_default(), &mut faults)?;
         if let Some((row, fault)) = faults.into_iter().next() {
@@ -219,7 +226,9 @@ impl Rework<'_> {
                 .to_owned()
         };
         let unsent = text(ours::UNSENT)?.iter().map(|names| Some(unsent::renamed(names?, stored_name)));
-        let replaced: [(&str, ArrayRef); 4] = [
+        let still_spelt = |name: &str| Some(stored_name(name)).filter(|name| self.stay_inferred.contains_key(name));
+        let replaced: [(&str, ArrayRef); 5] = [
+            (ours::SPELLING, spelling::renamed(rows, still_spelt)),
             (ours::CLEARS_BELOW, Arc::new(floors.collect::<StringArray>())),
             (ours::UNSENT, Arc::new(unsent.collect::<StringArray>())),
             (ours::POSITION, Arc::new(positions)),

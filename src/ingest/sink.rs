@@ -2,7 +2,7 @@
 
 pub(super) mod neighbours;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use arrow::array::{
@@ -17,12 +17,14 @@ use super::columns::{Columns, lossy, unsent_names};
 use super::erased::Erased;
 use super::mask::Masker;
 use super::prepare::{Plan, Prepared};
+use super::spelling;
 use super::state::{ARRIVALS, RawState, Settings, source_fields};
 use crate::change::columns::{self as ours, field};
 use crate::change::position::{self, Phase, Position, Step};
 use crate::change::{Op, types};
 use crate::config::{Deletes, NullKeeps, SchemaChanges, SourceConfig, TableConfig};
 use crate::error::suggest;
+use crate::format::typing::Evidence;
 use crate::format::{Changes, Context, Mark};
 use crate::lake::{Draft, Table, Writer};
 use crate::source::{Input, Reader};
@@ -248,10 +250,13 @@ impl<'a> Sink<'a> {
         self.evolve()?;
         let pieces = std::mem::take(&mut self.pending);
         let (columns, source, batch_id, now_micros) = (&self.columns, self.source, self.batch_id(), self.now_micros);
+        let inferred = &self.state.inferred;
         let erased = Erased::of(&self.base, &self.state.stored_key(self.table, &file_schema).unwrap_or_default())?;
         let to_batch = |piece: Piece| {
             erased.drop_from(
-                piece.to_batch(columns, source, batch_id, now_micros).map_err(|error| error.at(&piece.input.name))?,
+                piece
+                    .to_batch(columns, inferred, source, batch_id, now_micros)
+                    .map_err(|error| error.at(&piece.input.name))?,
             )
         };
         let batches = pieces.into_par_iter().map(to_batch).collect::<Result<Vec<_>>>()?;
@@ -270,15 +275,17 @@ impl<'a> Sink<'a> {
 
     /// Files also get the columns that let the current and history tables take them over as they are.
     fn file_schema(&self) -> SchemaRef {
-        let typed = self.columns.fields().filter(|field| !self.state.is_untyped(field.name())).cloned();
         let extra = [
             (ours::VALID_FROM, self.table.history),
             (ours::IS_CURRENT, self.table.history),
             (ours::DELETED, self.table.deletes == Deletes::Soft),
         ];
-        let names =
-            ours::OF_RAW.into_iter().chain(extra.into_iter().filter_map(|(name, wanted)| wanted.then_some(name)));
-        Arc::new(Schema::new(typed.chain(names.map(field)).collect::<Vec<Field>>()))
+        self.typed_schema(extra.into_iter().filter_map(|(name, wanted)| wanted.then_some(name)))
+    }
+
+    fn typed_schema(&self, extra: impl IntoIterator<Item = &'static str>) -> SchemaRef {
+        let typed = self.columns.fields().filter(|field| !self.state.is_untyped(field.name())).cloned();
+        Arc::new(Schema::new(typed.chain(ours::OF_RAW.into_iter().chain(extra).map(field)).collect::<Vec<Field>>()))
     }
 
     fn evolve(&mut self) -> Result<()> {
@@ -300,6 +307,10 @@ impl<'a> Sink<'a> {
             }
         }
         self.draft.set_key(&self.state.stored_key(self.table, &new).unwrap_or_default());
+        let typed = self.typed_schema([]);
+        if spelling::retype(&mut self.draft, &typed, self.source.zone()).map_err(lossy)? {
+            self.state.edition = self.base.next_version();
+        }
         self.draft.evolve(new).map_err(lossy)
     }
 
@@ -350,6 +361,7 @@ impl Piece {
     fn to_batch(
         &self,
         columns: &Columns,
+        inferred: &BTreeMap<String, Evidence>,
         source: &SourceConfig,
         batch_id: i64,
         now_micros: i64,
@@ -365,7 +377,7 @@ impl Piece {
             }
         }
         let times: ArrayRef = Arc::new(TimestampMicrosecondArray::from(times).with_timezone("UTC"));
-        let own: [(&str, ArrayRef); 13] = [
+        let own: [(&str, ArrayRef); 14] = [
             (ours::OP, Arc::new(StringArray::from_iter_values(changes.ops.iter().map(|op| op.letter())))),
             (ours::POSITION, Arc::new(positions)),
             (ours::CHANGED_AT, times.clone()),
@@ -379,6 +391,7 @@ impl Piece {
             (ours::UNSENT, unsent_names(changes)),
             (ours::LSN, Arc::new(changes.lsns.clone())),
             (ours::CLEARS_BELOW, Arc::new(clears_below.finish())),
+            (ours::SPELLING, spelling::of_changes(changes, inferred)),
             (ours::VALID_FROM, times),
             (ours::IS_CURRENT, Arc::new(BooleanArray::from(arrow::buffer::BooleanBuffer::new_set(rows)))),
             (ours::DELETED, Arc::new(BooleanArray::from(arrow::buffer::BooleanBuffer::new_unset(rows)))),

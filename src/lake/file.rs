@@ -44,7 +44,7 @@ impl DataFile {
     }
 
     /// Files that are rewritten together go in this order, so that statistics still tell old rows from new.
-    pub(super) fn place_in_time(&self) -> (Option<i64>, i64) {
+    pub fn place_in_time(&self) -> (Option<i64>, i64) {
         (self.stats().min(ARRIVAL).and_then(|first| first.as_i64()), self.add.modification_time)
     }
 

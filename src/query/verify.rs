@@ -78,7 +78,7 @@ pub async fn against_raw(raw: &Table, stored: &Table, shape: &Shape, means: Mean
             &format!(
                 "SELECT {}{flags}{} FROM raw WHERE _arrival <= {last_arrival}",
                 renamed(raw),
-                ours::OF_RAW.join(", ")
+                [ours::OP, ours::POSITION, ours::CHANGED_AT, ours::ARRIVAL, ours::LSN, ours::CLEARS_BELOW].join(", ")
             ),
         )
         .await?;

@@ -25,6 +25,11 @@ const DATE: u16 = 1 << 6;
 const LOCAL_TIME: u16 = 1 << 7;
 const ZONED_TIME: u16 = 1 << 8;
 const TEXT: u16 = 1 << 9;
+/// An empty string: null in any other type, but not to be lost in a column that has nothing else.
+const EMPTY: u16 = 1 << 10;
+/// `infinity` or `-infinity`: a time among times, and otherwise text.
+const ENDLESS: u16 = 1 << 11;
+const TIME: u16 = DATE | LOCAL_TIME | ZONED_TIME;
 const NUMBER: u16 = INTEGER | DECIMAL | SCIENTIFIC | NOT_FINITE | NOT_A_DOUBLE;
 
 /// Stored with the raw table, so the bits above are part of the format.
@@ -64,12 +69,7 @@ impl Evidence {
                 return Self { seen: TEXT, ..Self::default() };
             }
         }
-        // Empty strings are all that there is, and they must not be lost as nulls.
-        if evidence.is_empty() && cells.kinds().contains(&Kind::Bare) {
-            Self { seen: TEXT, ..evidence }
-        } else {
-            evidence
-        }
+        evidence
     }
 
     fn see_bare(&mut self, text: &str, is_key: bool) {
@@ -80,7 +80,8 @@ impl Evidence {
             !padded && (!number.has_exponent() || unsigned.iter().any(|byte| b".+-".contains(byte)))
         };
         match text {
-            "" => {}
+            "" => self.seen |= EMPTY,
+            "infinity" | "-infinity" => self.seen |= ENDLESS,
             _ if Number::parse(text).is_some_and(plain) && (!is_key || unsigned.iter().all(u8::is_ascii_digit)) => {
                 self.see_number(text)
             }
@@ -135,9 +136,30 @@ impl Evidence {
         self.seen == 0
     }
 
+    /// Whether later values can still give the column any type, or any type of time.
+    pub fn is_open(self) -> bool {
+        self.seen & !(EMPTY | ENDLESS) == 0
+    }
+
+    /// Whether a type holds the values of a column that [`Self::is_open`].
+    pub fn fits(self, data_type: &DataType) -> bool {
+        !data_type.is_nested() && (self.seen & ENDLESS == 0 || data_type.is_temporal())
+    }
+
+    /// Whether the column is text for good.
+    pub fn is_text(self) -> bool {
+        !self.is_open() && self.data_type() == DataType::Utf8
+    }
+
+    /// Whether the column's type could print a value otherwise than it was written.
+    pub fn may_respell(self) -> bool {
+        self.seen & !(INTEGER | NOT_A_DOUBLE) != 0 && !self.is_text()
+    }
+
     pub fn data_type(self) -> DataType {
-        let only = |kinds: u16| self.seen & !kinds == 0;
-        match self.seen {
+        let seen = self.seen & !EMPTY & !if self.seen & TIME == 0 { 0 } else { ENDLESS };
+        let only = |kinds: u16| seen & !kinds == 0;
+        match seen {
             0 => DataType::Utf8,
             BOOLEAN => DataType::Boolean,
             DATE => DataType::Date32,
@@ -172,8 +194,11 @@ mod tests {
     #[test]
     fn bare_text_takes_the_type_that_holds_all_of_it() {
         let (long, too_long) = ("1".repeat(38), "1".repeat(39));
-        let cases: [(&[&str], &str); 13] = [
+        let cases: [(&[&str], &str); 16] = [
             (&["1", "-20", ""], "bigint"),
+            (&["", "infinity"], "text"),
+            (&["infinity", "2026-01-31"], "date"),
+            (&["infinity", "1"], "text"),
             (&["1", "007"], "text"),
             (&["+441234"], "text"),
             (&["12E3"], "text"),
@@ -188,10 +213,7 @@ mod tests {
             (&["2026-01-31T10:00:00Z", "2026-01-31 10:00:00"], "text"),
         ];
         for (values, expected) in cases {
-            let each = values
-                .iter()
-                .filter(|text| !text.is_empty())
-                .map(|text| Evidence::of(&Cells::of_text(vec![*text].into(), Kind::Bare), false));
+            let each = values.iter().map(|text| Evidence::of(&Cells::of_text(vec![*text].into(), Kind::Bare), false));
             let together = Evidence::of(&Cells::of_text(values.to_vec().into(), Kind::Bare), false);
             assert_eq!(types::name(&together.data_type()), expected, "{values:?}");
             assert_eq!(

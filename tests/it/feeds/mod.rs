@@ -5,6 +5,7 @@ mod files;
 mod order;
 mod parquet_types;
 mod settings;
+mod spelling;
 
 use crate::support::Sandbox;
 

@@ -162,13 +162,22 @@ fn a_value_hashed_by_rebuild_equals_itself_hashed_on_arrival() {
     sandbox.run(&["sync"]);
     let masked = format!("{table}\nmask = {{ id = 'hash', email = 'hash', pay = 'hash', born = 'hash' }}");
     sandbox.configure("format = 'rows'", &masked);
-    sandbox.fails(&["rebuild"], 1, &["`pay` can be written in several ways", "`types`"]);
-    sandbox.configure("format = 'rows'", &format!("{masked}\ntypes = {{ pay = 'decimal(9,2)' }}"));
     sandbox.run(&["rebuild"]);
     sandbox.write("inbox/b.csv", rows);
     sandbox.run(&["sync"]);
     sandbox.run(&["verify"]);
     assert_eq!(sandbox.sql("SELECT count(*), max(length(pay)) FROM history.orders"), ["1,64"]);
+}
+
+#[test]
+fn a_column_that_is_hidden_later_leaves_no_spelling_behind() {
+    let sandbox = Sandbox::new("format = 'rows'", "key = 'id'");
+    sandbox.write("inbox/a.csv", "id,born,wed\n1,2 Feb 1990,3 Mar 2020\n");
+    sandbox.run(&["sync"]);
+    assert!(stored_text(&sandbox).contains("2 Feb 1990"));
+    sandbox.configure("format = 'rows'", "key = 'id'\nmask = { born = 'redact' }\nexclude = ['wed']");
+    sandbox.run(&["rebuild"]);
+    assert!(!["2 Feb 1990", "3 Mar 2020"].iter().any(|value| stored_text(&sandbox).contains(value)));
 }
 
 #[test]
