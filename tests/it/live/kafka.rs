@@ -91,6 +91,19 @@ fn a_recorded_stream_dealt_over_partitions_survives_kills_and_an_outage() {
 }
 
 #[test]
+fn every_compression_is_read() {
+    let mut kafka = Kafka::new(1);
+    for (id, codec) in ["gzip", "snappy", "lz4", "zstd"].into_iter().enumerate() {
+        let mut config = ClientConfig::new();
+        config.set("bootstrap.servers", kafka.cluster.bootstrap_servers()).set("compression.type", codec);
+        kafka.producer = config.create().unwrap();
+        // A batch that packing does not shrink is sent as it is.
+        kafka.play("orders", 0, &format!("c({id},{codec},{})@{id}", "x".repeat(1000)));
+    }
+    assert_eq!(synced(&project(&kafka.source(DEBEZIUM), "key = 'id'")), ["0,gzip", "1,snappy", "2,lz4", "3,zstd"]);
+}
+
+#[test]
 fn patterns_find_later_topics_and_offsets_reach_the_group() {
     let kafka = Kafka::new(2);
     let silt = project(&kafka.source("format = 'debezium'\ntopics = 'ord*'"), "key = 'id'");
