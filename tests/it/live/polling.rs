@@ -1,7 +1,7 @@
 //! What holds for all three databases.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::database::{AUDIT, Database, Kind, ORDERS, Session};
 use super::{Killer, commits};
@@ -185,7 +185,9 @@ fn kills_and_crashes_lose_and_repeat_nothing(kind: Kind) {
             scope.spawn(move || write_until(done, url, writer));
         }
         let disturb = std::panic::AssertUnwindSafe(|| {
-            for round in (1..1000).take_while(|&round| round <= 40 || !has_enough()) {
+            let writers_are_stuck = Instant::now() + Duration::from_secs(900);
+            for round in (1..).take_while(|&round| round <= 40 || (!has_enough() && Instant::now() < writers_are_stuck))
+            {
                 killer.sync(&db.silt);
                 match round % 16 {
                     0 => db.crash(),
@@ -220,10 +222,12 @@ fn write_until(done: &AtomicBool, url: &str, writer: u64) {
         std::thread::sleep(Duration::from_millis(random.u64(..if writer == 0 { 900 } else { 15 })));
     };
     while !done.load(Ordering::Relaxed) {
-        pause(&mut random);
+        std::thread::sleep(Duration::from_millis(10));
         // A deadlock, a duplicate key or a crash ends the session, and so rolls back.
         let Ok(mut session) = Session::open(url) else { continue };
         let mut transaction = || {
+            // SQLite's lock is not fair, so the slow writer would keep it for good.
+            pause(&mut random);
             session.try_run("BEGIN")?;
             for _ in 0..random.u8(1..4) {
                 writes += 1;
