@@ -28,7 +28,20 @@ pub fn outline(server: Server, folder: &Path, options: &Options<'_>) -> Result<O
         let name = unused(&origin, |name| tables.iter().any(|table| table.name == name));
         let (from, initial) = (Some(origin.clone()).filter(|origin| *origin != name), Some(format!("table:{origin}")));
         let source = SOURCE.to_owned();
-        tables.push(Table { name, source, from, initial, key, key_basis: Basis::Feed, needs_types: Vec::new() });
+        // SQLite's own rule. Its values travel as JSON, whose numbers would be taken for decimals.
+        let is_real = |declared: &str| ["REAL", "FLOA", "DOUB"].iter().any(|word| declared.contains(word));
+        let reals = relation.columns.iter().filter(|column| server == Server::Sqlite && is_real(&column.declared));
+        let doubles = reals.map(|column| column.name.clone()).collect();
+        tables.push(Table {
+            name,
+            source,
+            from,
+            initial,
+            key,
+            key_basis: Basis::Feed,
+            doubles,
+            needs_types: Vec::new(),
+        });
     }
     if tables.is_empty() {
         return Err(Error::input("the database has no table with a primary key that this user may read")

@@ -12,6 +12,8 @@ const DECIMAL_BYTES_MAX: usize = 16;
 const DAYS_MAX: u64 = 2_932_897;
 /// From 2001 to 2096. Few numbers of this size, or of a thousand or a million times it, are anything else.
 const RECENT_MS: std::ops::Range<i64> = 1_000_000_000_000..4_000_000_000_000;
+/// Debezium writes an infinite time as a count this near to the end of the range.
+const INFINITE_FROM: u64 = 9_200_000_000_000_000_000;
 
 #[derive(Serialize)]
 pub struct Hint {
@@ -79,10 +81,11 @@ fn base64_decimal(column: &str, texts: &[&str]) -> Guess {
 
 fn counted_time(column: &str, texts: &[&str]) -> Guess {
     let mut counts = texts.iter().map(|text| text.parse().ok()).collect::<Option<Vec<i64>>>()?;
+    counts.retain(|count| count.unsigned_abs() < INFINITE_FROM);
     counts.sort_unstable();
     // Past the zeros that stand for "never", and short of the values that stand for "always".
     let typical = *counts.get(counts.len() * 3 / 4)?;
-    if has_word(column, "date day dob birthday on") && (366..DAYS_MAX).contains(&typical.unsigned_abs()) {
+    if has_word(column, "date day dob birthday due on") && (366..DAYS_MAX).contains(&typical.unsigned_abs()) {
         return Some(("date".to_owned(), "days since 1970"));
     }
     let is_recent = [1, 1000, 1_000_000].iter().any(|per_ms| RECENT_MS.contains(&(typical / per_ms)));

@@ -1,6 +1,7 @@
 //! `init`: a config for a sample of changes.
 
 mod database;
+mod groups;
 mod hints;
 mod keys;
 mod render;
@@ -50,6 +51,9 @@ pub struct Table {
     initial: Option<String>,
     pub key: Vec<String>,
     pub key_basis: Basis,
+    /// The columns that the database declares as floats, though its values do not say so.
+    #[serde(skip)]
+    doubles: Vec<String>,
     pub needs_types: Vec<Hint>,
 }
 
@@ -107,7 +111,16 @@ fn outline(feeds: Vec<Feed>, mut notes: Vec<String>, options: &Options<'_>) -> R
             let from = (!origin.is_empty() && name != last(origin)).then(|| origin.clone());
             let (key, key_basis) = chooser.choose(&name, seen)?;
             let needs_types = hints::of(seen, &key, feed.connect_decimals);
-            tables.push(Table { name, source: source.clone(), from, initial: None, key, key_basis, needs_types });
+            tables.push(Table {
+                name,
+                source: source.clone(),
+                from,
+                initial: feed.initial.clone(),
+                key,
+                key_basis,
+                doubles: Vec::new(),
+                needs_types,
+            });
         }
         notes.extend(guesses(&feed.source).map(|guesses| format!("{source}: {guesses}")));
         sources.push(SourceConfig { name: source, ..feed.source });

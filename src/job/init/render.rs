@@ -57,6 +57,7 @@ fn table(table: &Table) -> Vec<String> {
     let caution = table.key_basis.caution().map(|caution| format!("  # {caution}"));
     lines.push(format!("key = {}{}", list(&table.key), caution.unwrap_or_default()));
     lines.extend(table.key.is_empty().then(|| "history = false".to_owned()));
+    lines.extend(table.doubles.iter().map(|column| format!("types.{} = \"double\"", bare(column))));
     if !table.needs_types.is_empty() {
         lines.push("# The feed gives no types. Uncomment those that are right, before the first sync.".to_owned());
     }

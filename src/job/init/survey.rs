@@ -1,11 +1,12 @@
 //! Reading a sample as `sync` would, to see which tables and columns it has.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
 
+use super::groups::{self, Group};
 use super::{Options, WAREHOUSE};
 use crate::change::columns::folded;
 use crate::config::{Config, SourceConfig, TableConfig};
@@ -13,7 +14,7 @@ use crate::format::typing::Kind;
 use crate::format::{self, Changes, Decoded, Format, Route, Values};
 use crate::lake::store::Local;
 use crate::lake::{Lake, Layer};
-use crate::source::{self, Chunk, Input, Reading};
+use crate::source::{self, Chunk, Reading};
 use crate::{Error, Result};
 
 const READ_BYTES_MAX: usize = 512 << 20;
@@ -32,15 +33,13 @@ const POSITION_NAMES: &str = "lsn _lsn scn change_id change_seq log_position";
 const LOOSE_POSITION_NAMES: &str = "seq sequence sequence_number offset";
 const TIME_NAMES: &str = "changed_at commit_time commit_timestamp updated_at modified_at last_modified event_time";
 
-/// Words in a file's name that tell of its place in a feed, and not of its table.
-const STAGE_WORDS: &str =
-    "dbo full initial load export snapshot backfill cdc change delta incremental insert update delete old new latest";
-
 /// What will be one source.
 pub struct Feed {
     /// What its files are called, which names a table whose events do not.
     pub label: String,
     pub source: SourceConfig,
+    /// The files that are an export, from before the changes.
+    pub initial: Option<String>,
     pub connect_decimals: bool,
     /// By dotted name in the source, which is empty if events give none.
     pub tables: BTreeMap<String, Seen>,
@@ -69,13 +68,15 @@ pub fn survey(sample: &str, folder: &Path, options: &Options<'_>) -> Result<(Vec
         source.format = likenesses.find(|name| *name != source.format).map_or(source.format, str::to_owned);
     }
     let format = Format::of(&source)?;
-    let (mut groups, mut notes, mut bytes) = (IndexMap::<String, Feed>::new(), Vec::new(), 0);
+    let (mut groups, mut notes, mut bytes) = (IndexMap::<Group, Feed>::new(), Vec::new(), 0);
     let mut first_fault = None;
     for chunk in chunks(&source, folder)? {
         let mut chunk = chunk.map_err(with_flag)?;
-        let (label, pattern) = if groups.len() < GROUPS_MAX { group_of(&chunk.input) } else { Default::default() };
-        let feed = groups.entry(pattern).or_insert_with(|| Feed {
-            label,
+        let group =
+            Some(Group::of(&chunk.input)).filter(|group| groups.len() < GROUPS_MAX || groups.contains_key(group));
+        let feed = groups.entry(group.unwrap_or_default()).or_insert_with(|| Feed {
+            label: String::new(),
+            initial: None,
             source: with_own_columns(source.clone(), &mut chunk),
             connect_decimals: format.connect_decimals,
             tables: BTreeMap::new(),
@@ -94,7 +95,7 @@ pub fn survey(sample: &str, folder: &Path, options: &Options<'_>) -> Result<(Vec
         return Err(first_fault.unwrap_or_else(empty));
     }
     notes.extend(first_fault.map(|fault| format!("`silt sync` will stop at a bad record: {}", fault.message())));
-    Ok((if are_different_tables(&groups) { apart(groups, sample) } else { together(groups, sample) }, notes))
+    Ok((groups::into_feeds(groups, sample), notes))
 }
 
 fn chunks(source: &SourceConfig, folder: &Path) -> Result<impl Iterator<Item = Result<Chunk>> + use<>> {
@@ -155,6 +156,16 @@ fn with_own_columns(mut source: SourceConfig, chunk: &mut Chunk) -> SourceConfig
 }
 
 impl Feed {
+    /// Adds what another feed has seen, and keeps its own settings.
+    pub fn and(mut self, other: Self) -> Self {
+        for (origin, seen) in other.tables {
+            let known = self.tables.entry(origin).or_default();
+            known.key = known.key.take().or(seen.key);
+            seen.columns.into_iter().for_each(|(name, values)| known.columns.entry(name).or_default().extend(values));
+        }
+        self
+    }
+
     /// Takes note of a chunk's tables, and returns its first bad record.
     fn look_at(&mut self, chunk: &mut Chunk, format: &Format) -> Result<Option<Error>> {
         let found = decode(chunk, format, &self.source, &[])?;
@@ -190,70 +201,7 @@ impl Seen {
         self.columns.keys().find(|column| folded(column) == folded(name))
     }
 
-    fn is_within(&self, other: &Self) -> bool {
+    pub fn is_within(&self, other: &Self) -> bool {
         self.columns.keys().all(|name| other.find(name).is_some())
     }
-}
-
-/// What a file is called, dates and serial numbers aside, and a pattern for all that are called so.
-fn group_of(input: &Input) -> (String, String) {
-    let is_name = |folder: &&str| folder.starts_with(char::is_alphabetic) && !folder.contains('=');
-    if let Some((folder, _)) = input.path.split_once('/') {
-        return Some(folder).filter(is_name).map(|name| (name.to_owned(), globset::escape(name))).unwrap_or_default();
-    }
-    let stem = input.stem();
-    let (name, number) = stem.split_at(stem.find(|c: char| c.is_ascii_digit()).unwrap_or(stem.len()));
-    let pattern = globset::escape(name) + if number.is_empty() { ".*" } else { "[0-9]*" };
-    (name.trim_end_matches(['-', '_', ' ']).trim_end_matches("_CT").to_owned(), pattern)
-}
-
-fn is_telling(label: &str) -> bool {
-    label.len() > 2 && !["part", "data", "load"].contains(&label.to_lowercase().as_str())
-}
-
-/// The first word of a label that could be a table's name: `order` for both `dbo_orders` and `full_order_export`.
-fn subject(label: &str) -> Option<String> {
-    let label = label.to_lowercase();
-    let is_time = |word: &str| word.parse::<chrono::Month>().is_ok() || word.parse::<chrono::Weekday>().is_ok();
-    let words = label.split(|c: char| !c.is_alphabetic()).filter(|word| !word.is_empty() && !is_time(word));
-    let mut singulars = words.map(|word| word.strip_suffix('s').unwrap_or(word));
-    singulars.find(|word| STAGE_WORDS.split(' ').all(|stage| stage != *word)).map(str::to_owned)
-}
-
-/// Where events name no table, files with different names are different tables if their subjects or columns differ.
-fn are_different_tables(groups: &IndexMap<String, Feed>) -> bool {
-    let unnamed = groups.values().map(|feed| feed.tables.get("").filter(|_| is_telling(&feed.label)));
-    let tables: Vec<_> = unnamed.collect::<Option<_>>().unwrap_or_default();
-    let subjects: BTreeSet<String> = groups.values().filter_map(|feed| subject(&feed.label)).collect();
-    tables.iter().any(|a| subjects.len() > 1 || tables.iter().any(|b| !a.is_within(b) && !b.is_within(a)))
-}
-
-fn apart(groups: IndexMap<String, Feed>, sample: &str) -> Vec<Feed> {
-    let folder = source::split_pattern(sample)
-        .map_or_else(|| format!("{}/", sample.trim_end_matches('/')), |(folder, _)| folder.to_owned());
-    let own_path = |(pattern, mut feed): (String, Feed)| {
-        feed.source.path = Some(format!("{folder}{pattern}"));
-        feed
-    };
-    groups.into_iter().map(own_path).collect()
-}
-
-fn together(groups: IndexMap<String, Feed>, sample: &str) -> Vec<Feed> {
-    let merge = |mut all: Feed, feed: Feed| {
-        if all.label != feed.label {
-            all.label.clear();
-        }
-        for (origin, seen) in feed.tables {
-            let known = all.tables.entry(origin).or_default();
-            known.key = known.key.take().or(seen.key);
-            seen.columns.into_iter().for_each(|(name, values)| known.columns.entry(name).or_default().extend(values));
-        }
-        all
-    };
-    let mut all = groups.into_values().reduce(merge);
-    if let Some(all) = all.as_mut().filter(|all| !is_telling(&all.label) || !all.tables.contains_key("")) {
-        let mut names = sample.rsplit('/').filter_map(|name| name.split('.').next());
-        names.find(|name| name.starts_with(char::is_alphabetic)).unwrap_or("changes").clone_into(&mut all.label);
-    }
-    all.into_iter().collect()
 }

@@ -133,9 +133,13 @@ fn files_with_different_names_and_columns_are_different_tables() {
 
 #[test]
 fn files_with_the_same_columns_are_one_table_only_if_they_have_one_subject() {
-    let cases: [([&str; 2], &[&str]); 3] = [
+    let cases: [([&str; 2], &[&str]); 7] = [
         (["dbo_customers.csv", "dbo_suppliers.csv"], &["dbo_customers", "dbo_suppliers"]),
-        (["full_customer_list.csv", "customers_changes.csv"], &["inbox"]),
+        (["full_customers_list.csv", "customers_changes.csv"], &["customers"]),
+        (["2026-01-01/customers.csv", "2026-01-01/orders.csv"], &["customers", "orders"]),
+        (["orders.csv", "order_lines.csv"], &["order_lines", "orders"]),
+        (["orders/part-0.csv", "people/f3a9.csv"], &["orders", "people"]),
+        (["orders/dead1.csv", "orders/beef2.csv"], &["orders"]),
         (["monday/a.csv", "tuesday/a.csv"], &["inbox"]),
     ];
     for (names, tables) in cases {
@@ -143,6 +147,29 @@ fn files_with_the_same_columns_are_one_table_only_if_they_have_one_subject() {
         sandbox.run(&["init", "inbox"]);
         let config: toml::Table = config(&sandbox).parse().unwrap();
         assert_eq!(config["tables"].as_table().unwrap().keys().collect::<Vec<_>>(), tables);
+    }
+}
+
+#[test]
+fn tables_in_dated_folders_stay_apart_and_take_their_later_files() {
+    let sandbox = with_files(&[
+        ("2026-01-01/customers.csv", "id,name\n1,Ann\n"),
+        ("2026-01-01/orders.csv", "id,total\n1,5\n"),
+        ("data.csv", "id,other\n1,x\n"),
+    ]);
+    sandbox.run(&["init", "inbox"]);
+    sandbox.write("inbox/2026-01-02/orders_0900.csv", "id,total\n1,6\n");
+    sandbox.run(&["sync"]);
+    assert_eq!(sandbox.sql("SELECT name, total, other FROM customers, orders, inbox"), ["Ann,6,x"]);
+}
+
+#[test]
+fn an_export_beside_its_changes_becomes_the_initial_load() {
+    for changes in ["id,v\n1,new\n", "op,lsn,id,v\nU,7,1,new\n"] {
+        let sandbox = with_files(&[("orders_changes.csv", changes), ("orders_full.csv", "id,v\n1,old\n2,kept\n")]);
+        sandbox.run(&["init", "inbox"]);
+        sandbox.run(&["sync"]);
+        assert_eq!(sandbox.sql("SELECT id, v FROM orders ORDER BY id"), ["1,new", "2,kept"]);
     }
 }
 
