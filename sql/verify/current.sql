@@ -4,7 +4,7 @@ WITH preceded AS (
         {{each key: (# IS NOT DISTINCT FROM lag(#) OVER by_key) AND }}
         op = 'd' AND (lag(op) OVER by_key IS NOT DISTINCT FROM 'd') AS deletes_again
     FROM (SELECT *, bucket_of({{each key: #, }} true) AS bucket FROM {{previous}})
-    WINDOW by_key AS (PARTITION BY bucket ORDER BY {{each key: #, }} ordinal)
+    WINDOW by_key AS (PARTITION BY bucket ORDER BY {{each key: #, }} ordinal ROWS UNBOUNDED PRECEDING)
 ),
 followed AS (
     SELECT *,
@@ -15,7 +15,7 @@ followed AS (
         lead(changed_at) OVER by_key AS next_time
     FROM preceded
     WHERE NOT deletes_again
-    WINDOW by_key AS (PARTITION BY bucket ORDER BY {{each key: #, }} ordinal)
+    WINDOW by_key AS (PARTITION BY bucket ORDER BY {{each key: #, }} ordinal ROWS UNBOUNDED PRECEDING)
 )
 SELECT {{each column: #, }}
     CASE WHEN is_last THEN log_position ELSE next_position END AS _position,

@@ -20,6 +20,7 @@ WITH deliveries AS (
             {{each column: CASE WHEN _lsn IS NULL THEN # END, }}
             {{each partial: _lsn IS NULL AND #_unsent, }}
             _arrival
+        ROWS UNBOUNDED PRECEDING
     )
 )
 SELECT {{each column: #, }} {{each partial: #_unsent, }}

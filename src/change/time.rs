@@ -78,9 +78,21 @@ pub fn parse(text: &str, zone: Tz) -> Option<Instant> {
             let clock = if zoned { Form::Zoned } else { Form::Local };
             return Some(instant(time, if text.len() == 10 { Form::Date } else { clock }));
         }
+        if let Some(time) = with_seconds_in_offset(text) {
+            return Some(time);
+        }
     }
     let (local, form) = parse_spelt(text)?;
     Some(instant(in_zone(local, zone)?, form))
+}
+
+/// PostgreSQL gives a time from before its zone was standard an offset such as `+00:19:32`.
+fn with_seconds_in_offset(text: &str) -> Option<Instant> {
+    let [.., sign @ (b'+' | b'-'), _, _, b':', _, _, b':', _, _] = *text.as_bytes() else { return None };
+    let (to_minutes, seconds) = text.rsplit_once(':')?;
+    let (time, offset) = (parse(to_minutes, UTC)?, i64::from(seconds.parse::<u8>().ok()?) * SECOND);
+    let micros = if sign == b'+' { time.micros - offset } else { time.micros + offset };
+    (time.form == Form::Zoned).then_some(Instant { micros, ..time })
 }
 
 /// In the hour that repeats, the earlier reading; in the hour that is skipped, the old offset.
@@ -191,6 +203,7 @@ mod tests {
             "2026-03-01T14:05:00Z",
             "2026-03-01 14:05:00",
             "2026-03-01 15:05:00+01",
+            "2026-03-01 14:24:32+00:19:32",
             "2026-03-01 14:05",
             "2026/03/01 14:05:00",
             "1 Mar 2026 2:05 PM",

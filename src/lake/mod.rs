@@ -7,6 +7,7 @@ mod compact;
 pub mod deletion_vector;
 mod draft;
 mod file;
+mod foreign_types;
 mod fragment;
 pub mod index;
 pub mod log;

@@ -11,12 +11,11 @@ use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder, RowSelection,
 };
-use parquet::basic::Type as PhysicalType;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData, RowGroupMetaData};
 use parquet::file::reader::{ChunkReader, Length};
-use parquet::schema::types::TypePtr;
 
+use super::foreign_types;
 use super::store::{Blob, Store};
 use crate::change::columns::is_ours;
 use crate::change::types;
@@ -46,7 +45,7 @@ impl ParquetFile {
             .with_offset_index_policy(PageIndexPolicy::Optional);
         let ranges = Ranges { blob, size, held: vec![tail.clone()].into() };
         let reader = ArrowReaderMetadata::load(&ranges, options.clone())
-            .and_then(|reader| with_int96_in_micros(reader, options))
+            .and_then(|reader| foreign_types::read_whole(reader, options))
             .map_err(|error| unreadable(error.into(), store.as_ref(), &path))?;
         let ends = reader.metadata().row_groups().iter().scan(0, |end, group| {
             *end += group.num_rows() as u64;
@@ -273,22 +272,4 @@ impl Read for Cursor {
         self.offset += bytes.len() as u64;
         Ok(bytes.len())
     }
-}
-
-/// Spark's INT96 times are read in nanoseconds by default, in which the year 9999 wraps round to 1816.
-fn with_int96_in_micros(
-    reader: ArrowReaderMetadata,
-    options: ArrowReaderOptions,
-) -> Result<ArrowReaderMetadata, ParquetError> {
-    let is_int96 = |column: &TypePtr| column.is_primitive() && column.get_physical_type() == PhysicalType::INT96;
-    let columns = reader.parquet_schema().root_schema().get_fields();
-    if !columns.iter().any(is_int96) {
-        return Ok(reader);
-    }
-    let fields = reader.schema().fields().iter().zip(columns).map(|(field, column)| match is_int96(column) {
-        true => field.as_ref().clone().with_data_type(types::timestamp()),
-        false => field.as_ref().clone(),
-    });
-    let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
-    ArrowReaderMetadata::try_new(reader.metadata().clone(), options.with_schema(schema))
 }

@@ -54,6 +54,7 @@ impl Layout {
         });
         let (delimiter, header, end) =
             candidates.max_by_key(|(score, ..)| *score).map_or((b',', Vec::new(), 0), |(_, d, h, e)| (d, h, e));
+        let (header, end) = first_table(first_rows(&head[..end], delimiter), &known)?.unwrap_or((header, end));
         let rule =
             first_rows(&head[end..], delimiter).into_iter().next().filter(|(fields, _)| is_rule(fields, &header));
         let is_padded = rule
@@ -128,6 +129,30 @@ impl Layout {
                 .is_none_or(|record| record.len() >= self.columns.len() || record.is_trailer()),
         };
         if ended && whole() { text.len() } else { end }
+    }
+}
+
+/// The header that comes first, where `rows` end in a later one, as in files that were joined after a column was
+/// added. What is above a header is skipped, so it must not be data.
+fn first_table(rows: Vec<(Vec<String>, usize)>, known: &[String]) -> Result<Option<(Vec<String>, usize)>> {
+    let Some(((last, _), above)) = rows.split_last() else { return Ok(None) };
+    let is_known = |field: &String| known.contains(&folded(field));
+    let heads_rows = |pair: &&[(Vec<String>, usize)]| {
+        let (names, below) = (&pair[0].0, &pair[1].0);
+        names.len() == below.len() && names.iter().any(is_known) && names.iter().all(|name| !name.is_empty())
+    };
+    if let Some(pair) = above.windows(2).find(heads_rows) {
+        return Ok(Some(pair[0].clone()));
+    }
+    let is_row = |(fields, _): &(Vec<String>, usize)| {
+        let has_number = |(name, field): (&String, &String)| is_known(name) && Number::parse(field).is_some();
+        fields.len() == last.len()
+            && fields.iter().filter(|field| !field.is_empty()).count() > 1
+            && last.iter().zip(fields).any(has_number)
+    };
+    match above.iter().any(is_row) {
+        true => Err(Error::input("there are rows of values above the header").hint("move the header to the top")),
+        false => Ok(None),
     }
 }
 
@@ -220,12 +245,14 @@ impl Record {
             || text.starts_with(b"Completion time: ")
     }
 
-    /// Whether it is the header again, as in files that were joined.
-    pub fn repeats(&self, header: &[String]) -> bool {
-        let is_name = |((text, _), name): ((&[u8], bool), &String)| {
-            text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text).trim_ascii() == name.as_bytes()
+    /// `Some` if it names all of the header's columns, as in files that were joined, and `true` if it is that very header.
+    #[inline]
+    pub fn as_header(&self, header: &[String]) -> Option<bool> {
+        let is = |text: &[u8], name: &String| {
+            text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text).trim_ascii().eq_ignore_ascii_case(name.as_bytes())
         };
-        header.len() > 1 && self.len() == header.len() && self.fields().zip(header).all(is_name)
+        let has_all = header.len() > 1 && header.iter().all(|name| self.fields().any(|(text, _)| is(text, name)));
+        has_all.then(|| self.len() == header.len() && self.fields().zip(header).all(|((text, _), name)| is(text, name)))
     }
 
     pub fn is_blank(&self) -> bool {

@@ -183,7 +183,9 @@ fn recognise(store: &Arc<dyn Store>, file: &Entry, from: Option<Mark>, reading: 
         let (store, unpacked) = Local::of_unnamed(&spool)?;
         return parquet(store, &unpacked, from, Some(spool));
     }
-    if let Some((_, kind)) = FOREIGN.iter().find(|(start, _)| magic.starts_with(start)) {
+    let is_tar = [".tar", ".tar.gz", ".tgz", ".tar.zst"].iter().any(|suffix| file.path.ends_with(suffix));
+    let foreign = FOREIGN.iter().find(|(start, _)| magic.starts_with(start)).map(|(_, kind)| *kind);
+    if let Some(kind) = foreign.or(is_tar.then_some("a tar archive")) {
         return Err(Error::input(format!("this is {kind}, which silt does not read"))
             .hint("save it as CSV, JSON, Parquet or Avro, plain or packed with gzip or zstd"));
     }

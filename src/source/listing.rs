@@ -1,5 +1,6 @@
 //! From a `path` setting to the files that it names, in natural name order.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use globset::GlobBuilder;
@@ -74,13 +75,18 @@ impl Listing {
     }
 
     pub fn sort(&mut self) {
-        self.files.par_sort_unstable_by(|a, b| alphanumeric_sort::compare_str(&a.path, &b.path));
+        self.files.par_sort_unstable_by(|a, b| alphanumeric_sort::compare_str(in_turn(&a.path), in_turn(&b.path)));
     }
 
     /// Stays the same for as long as no file comes, goes or changes.
     pub fn digest(&self) -> u64 {
         self.files.iter().fold(0, |sum, file| sum.wrapping_add(xxh3_64_with_seed(file.path.as_bytes(), identity(file))))
     }
+}
+
+/// A browser saves a later `orders.csv` as `orders (1).csv`, and a space would sort before the dot.
+fn in_turn(path: &str) -> Cow<'_, str> {
+    if path.contains('(') { path.replace(" (", "~(").into() } else { path.into() }
 }
 
 /// A path's folder, with its slash, and its last name.

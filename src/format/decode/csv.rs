@@ -16,8 +16,19 @@ pub fn read(layout: &Layout, text: &[u8], first_line: u64, null: &str) -> Result
     let (mut records, mut lines, mut rejects) = (Records::new(text, layout.delimiter), Vec::new(), Vec::new());
     while let Some(record) = records.next() {
         let line = first_line + record.line;
-        if record.is_blank() || record.is_trailer() || record.repeats(&layout.columns) {
+        if record.is_blank() || record.is_trailer() {
             continue;
+        }
+        match record.as_header(&layout.columns) {
+            Some(true) => continue,
+            // The rows below would be read into the wrong columns, past any mask.
+            Some(false) => {
+                return Err(Error::input(format!(
+                    "line {line} is another header, whose columns differ from the first's"
+                ))
+                .hint("split the file there"));
+            }
+            None => {}
         }
         if let Err(error) = check(record, layout, text, all_utf8) {
             rejects.push(Reject { line, error, table: None });

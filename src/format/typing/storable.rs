@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, ListArray, StringArray, StructArray};
+use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StringArray, StructArray};
 use arrow::compute::{CastOptions, cast, cast_with_options};
 use arrow::datatypes::DataType::*;
 use arrow::datatypes::{DataType, Date32Type, Field, Int64Type, TimeUnit, TimestampMicrosecondType};
@@ -52,8 +52,21 @@ pub fn storable(array: &ArrayRef) -> Result<ArrayRef> {
             },
             stored_name,
         ),
-        _ => Ok(Arc::new(types::to_text(array)?)),
+        _ => Ok(Arc::new(types::to_text(&with_text_keys(array)?)?)),
     }
+}
+
+/// A map becomes a JSON object, whose names are text.
+fn with_text_keys(array: &ArrayRef) -> Result<ArrayRef> {
+    if matches!(array.data_type(), List(_) | Struct(_)) {
+        return map_children(array, &with_text_keys, str::to_owned);
+    }
+    let Some(map) = array.as_map_opt() else { return Ok(array.clone()) };
+    let (keys, values): (ArrayRef, _) = (Arc::new(types::to_text(map.keys())?), with_text_keys(map.values())?);
+    let fields = [Field::new("key", Utf8, false), Field::new("value", values.data_type().clone(), true)];
+    let entries = StructArray::try_new(fields.to_vec().into(), vec![keys, values], None)?;
+    let field = Arc::new(Field::new("entries", entries.data_type().clone(), false));
+    Ok(Arc::new(MapArray::try_new(field, map.offsets().clone(), entries, map.nulls().cloned(), false)?))
 }
 
 /// An array that Arrow's JSON writer spells so that `Reading::of_arrow` reads it back unchanged.

@@ -142,3 +142,21 @@ fn input_past_a_limit_is_refused() {
     (0..257).for_each(|_| packed.write_all(&[b'a'; 1 << 20]).unwrap());
     refused(ROWS, "1.json.zst", packed.finish().unwrap(), &["over 256 MiB"]);
 }
+
+#[test]
+fn joined_files_lose_no_row_and_mix_no_column() {
+    let rows = "format = 'rows'";
+    refused(rows, "1.csv", "id,v\n1,a\nid,v,w\n4,b,c\n5,b,c\n", &["1.csv", "line 3 is another header"]);
+    refused(rows, "1.csv", "id,v,w\n1,a,b\nid,w,v\n2,c,d\n", &["line 3 is another header"]);
+    refused(rows, "1.csv", "1,a\n2,b\nid,v\n3,c\n", &["above the header"]);
+    assert_eq!(super::rows(&synced(rows, "", &[("1.csv", "id,v\n1,a\nID,V\n2,b\n")])), ["1,a", "2,b"]);
+}
+
+#[test]
+fn a_second_download_is_read_after_the_first() {
+    let sandbox = Sandbox::new("format = 'snapshot'", "key = 'id'");
+    sandbox.write("inbox/orders.csv", "id,v\n1,old\n");
+    sandbox.write("inbox/orders (1).csv", "id,v\n1,new\n");
+    sandbox.run(&["sync"]);
+    assert_eq!(rows(&sandbox), ["1,new"]);
+}

@@ -59,3 +59,25 @@ fn a_spark_time_in_the_year_9999_and_a_struct_are_read_and_verified() {
     sandbox.run(&["verify"]);
     assert_eq!(sandbox.sql("SELECT s['a'], v FROM orders"), ["7,9999-12-31T00:00:00"]);
 }
+
+#[test]
+fn an_interval_keeps_its_months_and_a_map_may_have_keys_of_any_type() {
+    let sandbox = Sandbox::new(ROWS, "key = ['id']\nhistory = true");
+    let schema = "message m { required fixed_len_byte_array(2) id; required fixed_len_byte_array(12) v (INTERVAL); \
+                  required group m (MAP) { repeated group key_value { required int32 key; required int32 value; } } }";
+    let mut writer = parquet_writer(&sandbox, schema);
+    let mut group = writer.next_row_group().unwrap();
+    for bytes in [vec![0xff; 2], [14_u32, 2, 3500].map(u32::to_le_bytes).concat()] {
+        write_column::<FixedLenByteArrayType>(&mut group, &[bytes.into()]);
+    }
+    for value in [1, 7] {
+        let mut column = group.next_column().unwrap().unwrap();
+        column.typed::<Int32Type>().write_batch(&[value], Some(&[1]), Some(&[0])).unwrap();
+        column.close().unwrap();
+    }
+    group.close().unwrap();
+    writer.close().unwrap();
+    sandbox.run(&["sync"]);
+    sandbox.run(&["verify"]);
+    assert_eq!(sandbox.sql(r"SELECT v, json_get_int(m, '1') FROM orders WHERE id = '\xffff'"), ["P14M2DT3.5S,7"]);
+}

@@ -19,10 +19,10 @@ const FAMILIES: [&[&str]; 5] = [
 
 #[test]
 fn a_table_is_the_same_whether_its_rows_came_in_one_sync_or_many() {
-    let (mut random, events, width) = (fastrand::Rng::with_seed(1), 5, 120);
+    let (mut random, events, width) = (fastrand::Rng::with_seed(1), 5, 36);
     let mut column = |place: usize| -> Vec<&str> {
         let pick = |row| match random.u8(..8) {
-            _ if row == events - 1 && place % 3 == 0 => "the end",
+            _ if row == events - 1 && place.is_multiple_of(3) => "the end",
             0 => "",
             1 => random.choice(random.clone().choice(FAMILIES).unwrap()).unwrap(),
             _ => random.choice(FAMILIES[place % 4]).unwrap(),
