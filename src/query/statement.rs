@@ -43,6 +43,11 @@ fn explain(state: &SessionState, error: DataFusionError) -> Error {
             }
             _ => error.into(),
         },
+        // What the planner says when the arguments of `coalesce` are a time and text.
+        cause if cause.to_string().contains("Expect to get struct") => {
+            Error::input("the arguments have no type in common")
+                .hint("give a literal its type, as in TIMESTAMP '9999-12-31'")
+        }
         DataFusionError::Plan(message) => unknown_table(state, message).unwrap_or_else(|| Error::input(message)),
         _ => error.into(),
     }

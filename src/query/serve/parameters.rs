@@ -52,7 +52,17 @@ impl VisitorMut for Outliner {
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
         self.in_function = matches!(factor, TableFactor::Table { name, args: Some(_), .. }
             if ["as_of", "changes"].contains(&name.to_string().to_lowercase().as_str()));
-        ControlFlow::Continue(())
+        match factor {
+            TableFactor::Table { args: Some(call), .. }
+                if self.in_function
+                    && call.args.first().is_some_and(|name| place_named(&name.to_string()).is_some()) =>
+            {
+                ControlFlow::Break(
+                    Error::input("a table's name cannot be a parameter").hint("write it in the statement"),
+                )
+            }
+            _ => ControlFlow::Continue(()),
+        }
     }
 
     fn post_visit_table_factor(&mut self, _: &mut TableFactor) -> ControlFlow<Error> {
@@ -132,8 +142,23 @@ fn literal(value: &ScalarValue) -> Result<Expr> {
             let item = |place| literal(&ScalarValue::try_from_array(&items, place)?);
             Expr::Array(Array { elem: (0..items.len()).map(item).collect::<Result<_>>()?, named: true })
         }
+        // The decoder counts too few digits in 0.05.
+        &ScalarValue::Decimal128(digits, precision, scale) if precision < scale as u8 => {
+            literal(&ScalarValue::Decimal128(digits, scale as u8, scale))?
+        }
         _ if value.data_type().is_integer() => Expr::value(ast::Value::Number(value.to_string(), false)),
         // Numbers, times and the like, none of which is printed with a quote.
         _ => expression(&format!("arrow_cast('{}', '{}')", value.cast_to(&DataType::Utf8)?, value.data_type()))?,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_decimal_under_a_tenth_gets_a_type_that_exists() {
+        let written = literal(&ScalarValue::Decimal128(Some(5), 1, 2)).unwrap().to_string();
+        assert_eq!(written, "arrow_cast('0.05', 'Decimal128(2, 2)')");
+    }
 }

@@ -3,6 +3,7 @@ use std::io::Read;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 
 use super::{project_file, sample};
+use crate::support::Sandbox;
 
 #[test]
 fn every_example_query_tells_the_samples_story() {
@@ -96,4 +97,31 @@ fn a_closed_pipe_ends_an_endless_table_quietly() {
     child.stdout.take().unwrap().read_exact(&mut [0; 100]).unwrap();
     let output = child.wait_with_output().unwrap();
     assert!(output.status.success() && output.stderr.is_empty());
+}
+
+#[test]
+fn a_literal_means_what_it_would_in_postgresql() {
+    let types = "types = { fine = 'decimal(38,18)', price = 'decimal(12,2)', day = 'date', bytes = 'binary' }";
+    let sandbox = Sandbox::new("format = 'rows'", &format!("key = 'id'\nhistory = true\n{types}"));
+    sandbox.write("inbox/1.csv", "id,fine,price,day,bytes\n1,1.1,1.15,-infinity,\\x0102\n");
+    sandbox.run(&["sync"]);
+    let conditions = [
+        "fine = 1.1",
+        "fine BETWEEN 1.1 AND 1.1",
+        "fine IN (-0.5, 1.1, 1234567.89, 7.0)",
+        "price * 100.0 = 115",
+        "round(price * 0.5, 2) = 0.58",
+        "id / 3.0 > 0.3333333",
+        "day < now() - INTERVAL '1 day'",
+        r"bytes = '\x0102' AND bytes = '\x0102'::bytea",
+        "coalesce(_valid_to, TIMESTAMP '9999-12-31') > now()",
+        "id IN (SELECT id FROM as_of('orders', TIMESTAMP '9999-12-31'))",
+    ];
+    for condition in conditions {
+        assert_eq!(sandbox.sql(&format!("SELECT id FROM history.orders WHERE {condition}")), ["1"], "{condition}");
+    }
+    let nested =
+        "SELECT sum(half) + 0.1 FROM (SELECT price * 0.5 AS half FROM orders UNION ALL SELECT price FROM orders)";
+    assert_eq!(sandbox.sql(nested), ["1.825"]);
+    sandbox.fails(&["sql", "SELECT coalesce(_valid_to, '2100-12-31') FROM history.orders"], 1, &["TIMESTAMP"]);
 }
