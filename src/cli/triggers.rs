@@ -170,7 +170,10 @@ fn template_for(relation: &Relation, key: &[String], log: &Name) -> Result<Templ
         }
         Name { server, schema: name.schema.clone().filter(|_| server == Server::Mysql), table: whole }.quoted()
     };
+    let identity = Some(relation.primary_key()).filter(|key| !key.is_empty()).unwrap_or(vec!["_rowid_".to_owned()]);
     Ok(Template::default()
+        .with_list("identity", identity.iter().map(|column| identifier(server, column)))
+        .with("stored_row", row_as_json(relation, "stored"))
         .with("log", log.quoted())
         .with("table", name.quoted())
         .with("name", literal(server, &name.to_string()))

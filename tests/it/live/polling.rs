@@ -33,6 +33,7 @@ for_each_database!(
     a_snapshot_is_followed_by_the_stream,
     init_finds_every_keyed_table_and_keeps_no_password,
     awkward_names_stay_names,
+    a_table_that_has_lost_its_triggers_is_named,
     triggers_find_every_table_and_name_the_right_spelling,
     one_log_feeds_tables_at_different_bookmarks,
     rows_deleted_unread_stop_the_table,
@@ -70,6 +71,14 @@ fn init_finds_every_keyed_table_and_keeps_no_password(kind: Kind) {
     db.run("INSERT INTO orders VALUES (2, 'b'); DELETE FROM parts WHERE b = 1");
     assert_eq!(db.synced(), ["1,a", "2,b"]);
     assert_eq!(db.silt.sql("SELECT a, b FROM parts"), ["1,2"]);
+}
+
+fn a_table_that_has_lost_its_triggers_is_named(kind: Kind) {
+    let db = Database::audited(kind);
+    assert!(!db.silt.fails(&["sync"], 0, &[]).contains("triggers"));
+    db.run(&format!("DROP TABLE orders; {ORDERS}"));
+    // MySQL shows a table's triggers only to those who may change them.
+    assert_eq!(db.silt.fails(&["sync"], 0, &[]).contains("`orders` has no triggers"), kind != Kind::Mysql);
 }
 
 fn awkward_names_stay_names(kind: Kind) {
@@ -261,6 +270,33 @@ fn sqlite_values_are_the_same_from_a_snapshot_and_from_triggers() {
     db.silt.run(&["sync"]);
     let rows = db.silt.sql("SELECT CAST(r AS DOUBLE), b, i, length(t), n, count(*) FROM orders GROUP BY r, b, i, t, n");
     assert_eq!(rows, ["0.30000000000000004,\\x00ff,9007199254740993,4,,2"]);
+}
+
+#[test]
+fn a_sqlite_real_is_a_double_and_has_one_spelling() {
+    let db = Database::new(Kind::Sqlite, AUDIT, "key = 'id'\nhistory = true\ninitial = 'table:orders'");
+    db.run("CREATE TABLE orders (id int PRIMARY KEY, v REAL); INSERT INTO orders VALUES (1, 1.0 / 3)");
+    db.install_triggers(&[]);
+    db.run("UPDATE orders SET v = v");
+    db.silt.run(&["sync"]);
+    assert_eq!(db.silt.sql("SELECT count(*) FROM history.orders"), ["1"]);
+    db.silt.run(&["init", "--force", &db.url]);
+    db.silt.run(&["rebuild"]);
+    db.run("INSERT INTO orders VALUES (2, 0.1 + 0.2 - 0.3), (3, 123456789.5)");
+    assert_eq!(db.synced(), ["1,0.3333333333333333", "2,5.551115123125783e-17", "3,123456789.5"]);
+}
+
+#[test]
+fn a_newer_sqlite_trigger_that_changes_the_row_is_followed() {
+    let db = Database::audited(Kind::Sqlite);
+    db.run(
+        "CREATE TRIGGER touch AFTER UPDATE ON orders BEGIN UPDATE orders SET v = 'touched' WHERE id = NEW.id; END;
+         CREATE TRIGGER undo AFTER INSERT ON orders WHEN NEW.id = 2 BEGIN DELETE FROM orders WHERE id = 2; END;
+         CREATE TRIGGER redo AFTER DELETE ON orders WHEN OLD.id = 3 BEGIN INSERT INTO orders VALUES (3, 'back'); END;
+         INSERT INTO orders VALUES (1, 'a'), (2, 'b'), (3, 'c');
+         UPDATE orders SET v = 'z' WHERE id = 1; DELETE FROM orders WHERE id = 3",
+    );
+    assert_eq!(db.synced(), ["1,touched", "3,back"]);
 }
 
 #[test]

@@ -54,6 +54,11 @@ pub trait Database {
         Ok(Vec::new())
     }
 
+    /// Whether this is known to be a table with no trigger, as it is once a migration has made it anew.
+    fn lacks_triggers(&mut self, _table: &Name) -> Result<bool> {
+        Ok(false)
+    }
+
     /// The rows of a small query.
     fn rows(&mut self, sql: &str) -> Result<Vec<Vec<Option<String>>>> {
         let mut rows = Vec::new();
@@ -262,6 +267,8 @@ struct Bookmark {
 pub struct Polled {
     address: Address,
     source: SourceConfig,
+    /// The database's names for the tables that read this source.
+    origins: Vec<String>,
 }
 
 /// A connection to a polled table.
@@ -277,7 +284,9 @@ struct Poll<'a> {
 
 impl Polled {
     pub fn of(config: &Config, source: &SourceConfig) -> Result<Self> {
-        Ok(Self { address: Address::of(config, source)?, source: source.clone() })
+        let tables = config.tables.values().filter(|table| table.source == source.name);
+        let origins = tables.map(|table| table.from.as_ref().unwrap_or(&table.name).clone()).collect();
+        Ok(Self { address: Address::of(config, source)?, source: source.clone(), origins })
     }
 
     fn connect(&self) -> Result<Poll<'_>> {
@@ -302,6 +311,11 @@ impl Polled {
     pub(super) fn open(self, raws: &[Option<&Table>]) -> Result<Box<dyn Reader>> {
         pass::start(PROPERTY, raws, move |groups, out| {
             let mut poll = self.connect()?;
+            for origin in self.origins.iter().filter(|_| poll.relation.is_log()) {
+                if poll.database.lacks_triggers(&Name::new(poll.relation.name.server, origin))? {
+                    out.note(format!("`{origin}` has no triggers, so its changes are not logged: run the SQL that `silt triggers` prints, and check with `verify --against`"));
+                }
+            }
             for group in groups {
                 let ended = poll.read(&group, out);
                 out.settle(&group.tables, ended);

@@ -112,6 +112,17 @@ impl Database for Postgres {
         Ok(self.rows(WRITERS)?.into_iter().flatten().collect())
     }
 
+    fn lacks_triggers(&mut self, table: &Name) -> Result<bool> {
+        // By name and not as a `regclass`, which needs rights on the schema.
+        let name = literal(Server::Postgres, &table.table);
+        let schema = table.schema.as_ref().map_or("nspname".to_owned(), |schema| literal(Server::Postgres, schema));
+        let triggers = self.integer(&format!(
+            "SELECT sum((SELECT count(*) FROM pg_trigger WHERE tgrelid = pg_class.oid AND NOT tgisinternal))
+             FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace WHERE relname = {name} AND nspname = {schema}"
+        ))?;
+        Ok(triggers == Some(0))
+    }
+
     fn last_id(&mut self, table: &Name, column: &str) -> Result<Option<i64>> {
         let [quoted, column] = [&table.quoted(), column].map(|text| literal(Server::Postgres, text));
         let sequence = self.rows(&format!(
