@@ -8,12 +8,13 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, StringArray};
 use arrow::compute::kernels::zip::zip;
 use arrow::compute::{and, filter_record_batch, is_not_null, not, nullif, or};
-use arrow::datatypes::Schema;
+use arrow::datatypes::{DataType, Schema};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use siphasher::sip128::{Hasher128, SipHasher24};
 
 use super::mask::{self, Masker};
+use super::state::{RawState, source_fields};
 use crate::change::bytes::hash_value;
 use crate::change::columns::{self as ours, CLEARS_BELOW, OP};
 use crate::change::time::Tz;
@@ -50,6 +51,24 @@ pub fn own_file(raw: &Table) -> Result<Option<String>> {
     raw.property::<Stored>(PROPERTY).map(|stored| stored.file)
 }
 
+/// Refuses a type for the key under which an erased key would be spelt otherwise, and so get back in.
+pub fn check_key_types(raw: &Table, state: &RawState, table: &TableConfig, new: &Schema) -> Result<()> {
+    let respells = |name: &&String| {
+        let now = new.field_with_name(&table.stored_name(name)).map(|field| field.data_type());
+        let pair = raw.schema().field_with_name(name).map(|field| field.data_type()).ok().zip(now.ok());
+        let keeps_digits = |was: &DataType, now: &DataType| was.is_numeric() && (now.is_numeric() || now.is_string());
+        !state.is_untyped(name) && pair.is_some_and(|(was, now)| was != now && !keeps_digits(was, now))
+    };
+    let stored = source_fields(raw.schema()).map(|field| field.name());
+    match stored.filter(|name| table.lists(state.key.iter().flatten(), name)).find(respells) {
+        Some(name) if has_keys(raw)? => Err(Error::stopped(format!(
+            "keys have been erased, and under another type for `{name}` they could come back"
+        ))
+        .hint("keep the column's type with `types`, or make the change in a table with a new name")),
+        _ => Ok(()),
+    }
+}
+
 /// Keys as raw stores them, from their parts as a user writes them.
 pub fn parse_keys(values: &[String], key: &Schema, table: &TableConfig, zone: Tz) -> Result<RecordBatch> {
     let names: Vec<&str> = key.fields().iter().map(|field| field.name().as_str()).collect();
@@ -60,17 +79,22 @@ pub fn parse_keys(values: &[String], key: &Schema, table: &TableConfig, zone: Tz
     let mut columns: Vec<ArrayRef> = Vec::new();
     for (place, field) in key.fields().iter().enumerate() {
         let mut text = StringArray::from_iter_values(values[place..].iter().step_by(names.len()).collect::<Vec<_>>());
+        let mut faults = Faults::new();
+        let mut read = |reading: Reading, text| reading.read(&Cells::of_text(text, Kind::Text), zone, &mut faults);
+        let declared = table.setting_for(&table.types, field.name());
         if let Some(&mask) = table.setting_for(&table.mask, field.name()) {
+            // A value is hashed as its type prints it.
+            if let Some(setting) = declared {
+                text = types::to_text(&read(Reading::of_setting(setting, false), text)?)?;
+            }
             text = Masker::of(table)?.apply(mask, &text);
         }
-        let mut faults = Faults::new();
-        let column =
-            Reading::Plain(field.data_type().clone()).read(&Cells::of_text(text, Kind::Text), zone, &mut faults)?;
+        let column = read(Reading::Plain(field.data_type().clone()), text)?;
         if !faults.is_empty() || column.null_count() > 0 {
             return Err(Error::config(format!(
                 "a value for `{}` is no {}",
                 field.name(),
-                types::name(field.data_type())
+                types::name(declared.map_or(field.data_type(), |setting| &setting.data_type))
             ))
             .hint("write it as `silt sql` shows it"));
         }

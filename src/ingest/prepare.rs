@@ -1,5 +1,6 @@
 //! The work on a table's changes that needs no order: names, declared types, masks and bad keys.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, StringArray};
@@ -9,6 +10,7 @@ use arrow::datatypes::DataType;
 
 use super::mask::{self, Masker};
 use super::sink::neighbours;
+use crate::change::columns::folded;
 use crate::change::time::Tz;
 use crate::change::{Op, types};
 use crate::config::{Mask, SourceConfig, TableConfig};
@@ -29,6 +31,8 @@ pub struct Plan<'a> {
     pub key: Option<Vec<String>>,
     /// Whether the table already has its key columns.
     pub has_key: bool,
+    /// In a rebuild, the stored columns that have been through a mask, by folded name.
+    pub masked: BTreeMap<String, Mask>,
 }
 
 /// Changes whose columns have their stored names, and either a type or the evidence for one.
@@ -89,11 +93,14 @@ impl Plan<'_> {
                 continue;
             }
             let first_fault = faults.len();
-            let mut values = self.typed(&column, format, faults)?;
+            let had = self.masked.get(&folded(&column.name));
+            let mut values = if had.is_some() { column.values.clone() } else { self.typed(&column, format, faults)? };
             for (_, fault) in &mut faults[first_fault..] {
                 *fault = fault.clone().at(format!("the value of `{source_name}`"));
             }
-            if let Some(&mask) = self.table.setting_for(&self.table.mask, &column.name) {
+            if let Some(&mask) =
+                self.table.setting_for(&self.table.mask, &column.name).filter(|&mask| had != Some(mask))
+            {
                 // A live table gives typed values, and the changes that follow it give text.
                 if let (Mask::Hash, Values::Typed(array)) = (mask, &values)
                     && self.table.initial.as_deref().is_some_and(live::names_table)

@@ -7,8 +7,10 @@ use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, StringArra
 use arrow::compute::kernels::cmp::neq;
 use arrow::compute::{filter_record_batch, max, min};
 use arrow::datatypes::{Field, Int64Type, Schema, TimestampMicrosecondType};
+use serde::Deserialize;
 use serde_json::Value;
 
+use super::erased;
 use super::mask::Masker;
 use super::prepare::{Plan, long_positions};
 use super::sink::final_positions;
@@ -17,7 +19,7 @@ use super::state::{RawState, Settings, source_fields};
 use crate::change::columns::{self as ours, folded};
 use crate::change::position::{self, Phase};
 use crate::change::{Op, unsent};
-use crate::config::{SourceConfig, TableConfig};
+use crate::config::{Mask, SourceConfig, TableConfig};
 use crate::format::typing::Evidence;
 use crate::format::{Changes, Faults, Format, Frame, Values};
 use crate::lake::{Fragment, Table};
@@ -42,9 +44,10 @@ pub fn reshape(raw: &mut Table, table: &TableConfig, source: &SourceConfig, drop
         state.snapshots.forget_batch(batch);
     }
     if changed.iter().any(|name| !["from", "format"].contains(name)) {
-        let to_apply = still_to_apply(table, source, &old, &settings, raw)?;
-        let plan = Plan { table: &to_apply, source, masker: Masker::of(table)?, key: state.key.clone(), has_key: true };
-        let (were_inferred, stay_inferred) = (state.inferred.clone(), still_inferred(&state, &to_apply, raw.schema()));
+        let masked = stored_masks(table, &old, &settings, raw)?;
+        check_names_and_units(table, source, &old, &settings, raw)?;
+        let plan = Plan { table, source, masker: Masker::of(table)?, key: state.key.clone(), has_key: true, masked };
+        let (were_inferred, stay_inferred) = (state.inferred.clone(), still_inferred(&state, table, raw.schema()));
         let rework = Rework {
             plan,
             were_inferred: &were_inferred,
@@ -53,6 +56,7 @@ pub fn reshape(raw: &mut Table, table: &TableConfig, source: &SourceConfig, drop
             reread: changed.contains("position") || changed.contains("time"),
         };
         let schema = rework.apply(&RecordBatch::new_empty(raw.schema().clone()))?.schema();
+        erased::check_key_types(raw, &state, table, &schema)?;
         state.excluded.extend(
             source_fields(raw.schema())
                 .map(|field| table.column_id(field.name()))
@@ -70,7 +74,8 @@ pub fn reshape(raw: &mut Table, table: &TableConfig, source: &SourceConfig, drop
         .hint("to change feeds, also add the time of the change to `epochs`"));
     }
     (state.edition, state.origin) = (raw.next_version(), state.origin.filter(|_| !changed.contains("from")));
-    state.must_scrub |= changed.contains("mask") || changed.contains("exclude");
+    state.must_scrub |=
+        table.hides_columns() && ["mask", "exclude", "rename"].iter().any(|name| changed.contains(name));
     state.save(&mut draft)?;
     *raw = draft.commit("UPDATE")?;
     Ok(())
@@ -100,34 +105,37 @@ fn cannot(reason: &str, raw: &Table) -> Error {
     ))
 }
 
-/// The table's config without the masks and types that the stored values already went through.
-fn still_to_apply(
+fn by_column(table: &TableConfig, settings: &Settings, name: &str) -> BTreeMap<String, Value> {
+    let entries = settings.get(name).as_object().into_iter().flatten();
+    entries.map(|(column, value)| (table.column_id(column), value.clone())).collect()
+}
+
+/// The masks that stored columns have been through, unless the new settings would need their values back.
+fn stored_masks(table: &TableConfig, old: &Settings, new: &Settings, raw: &Table) -> Result<BTreeMap<String, Mask>> {
+    let masks: BTreeMap<String, Mask> = Option::deserialize(old.get("mask"))?.unwrap_or_default();
+    for (column, &was) in masks.iter().filter(|(column, _)| !table.lists(&table.exclude, column)) {
+        let same_type = old.get("types").get(column) == new.get("types").get(table.column_id(column));
+        let reason = match (was, table.setting_for(&table.mask, column)) {
+            (_, Some(Mask::Redact)) => continue,
+            (Mask::Hash, Some(Mask::Hash)) if old.get("SILT_MASK_KEY") == new.get("SILT_MASK_KEY") => match same_type {
+                true => continue,
+                false => "was hashed as its old type spelt it, so under another the same value could get a new hash",
+            },
+            _ => "was masked before it was stored, so its mask or key cannot be undone",
+        };
+        return Err(cannot(&format!("`{column}` {reason}"), raw));
+    }
+    Ok(masks)
+}
+
+fn check_names_and_units(
     table: &TableConfig,
     source: &SourceConfig,
     old: &Settings,
     new: &Settings,
     raw: &Table,
-) -> Result<TableConfig> {
-    let by_column = |settings: &Settings, name: &str| -> BTreeMap<String, Value> {
-        settings
-            .get(name)
-            .as_object()
-            .into_iter()
-            .flatten()
-            .map(|(column, value)| (table.column_id(column), value.clone()))
-            .collect()
-    };
-    let (old_masks, new_masks) = (by_column(old, "mask"), by_column(new, "mask"));
-    for (column, mask) in old_masks.iter().filter(|(column, _)| !table.lists(&table.exclude, column)) {
-        let same_key = mask == "redact" || old.get("SILT_MASK_KEY") == new.get("SILT_MASK_KEY");
-        if !new_masks.get(column).is_some_and(|new| new == "redact" || (new == mask && same_key)) {
-            return Err(cannot(
-                &format!("`{column}` was masked before it was stored, so its mask or key cannot be undone"),
-                raw,
-            ));
-        }
-    }
-    let (old_types, new_types) = (by_column(old, "types"), by_column(new, "types"));
+) -> Result<()> {
+    let (old_types, new_types) = (by_column(table, old, "types"), by_column(table, new, "types"));
     let connect = Format::of(source)?.connect_decimals;
     let reading = |name: &Value| {
         name.as_str()
@@ -142,17 +150,13 @@ fn still_to_apply(
             ));
         }
     }
-    let mut to_apply = table.clone();
-    let is_masked = |name: &str| old_masks.contains_key(&table.column_id(name));
-    to_apply.mask.retain(|name, _| old_masks.get(&table.column_id(name)) != new_masks.get(&table.column_id(name)));
-    to_apply.types.retain(|name, _| !is_masked(name));
     let named = table.mask.keys().chain(table.types.keys()).chain(table.key.iter().flatten()).chain(&table.exclude);
     let stored = || source_fields(raw.schema()).map(|field| field.name());
     let excluded = RawState::of(raw)?.excluded;
     match named.into_iter().find(|name| !table.lists(stored().chain(&excluded), name)) {
         Some(name) => Err(Error::stopped(format!("the feed has never had a column `{name}`"))
             .hint(crate::error::suggest(name, stored().map(String::as_str)))),
-        None => Ok(to_apply),
+        None => Ok(()),
     }
 }
 
@@ -196,7 +200,7 @@ impl Rework<'_> {
         let table = self.plan.table;
         for column in &mut changes.frame.columns {
             // A new type or mask is given the text that ingest would have given it.
-            if self.were_inferred.contains_key(&column.name)
+            if self.were_inferred.get(&column.name).is_some_and(|evidence| !evidence.is_text())
                 && table.lists(table.types.keys().chain(table.mask.keys()), &column.name)
             {
                 column.values = Values::Cells(spelling::restore(rows, &column.name)?, None);

@@ -14,7 +14,7 @@ use rayon::prelude::*;
 use self::neighbours::Export;
 use super::Ingested;
 use super::columns::{Columns, lossy, unsent_names};
-use super::erased::Erased;
+use super::erased::{self, Erased};
 use super::mask::Masker;
 use super::prepare::{Plan, Prepared};
 use super::spelling;
@@ -101,6 +101,7 @@ impl<'a> Sink<'a> {
             masker: self.masker.clone(),
             key: self.state.key.clone(),
             has_key,
+            masked: BTreeMap::new(),
         }
     }
 
@@ -307,6 +308,7 @@ impl<'a> Sink<'a> {
             }
         }
         self.draft.set_key(&self.state.stored_key(self.table, &new).unwrap_or_default());
+        erased::check_key_types(&self.base, &was, self.table, &new)?;
         let typed = self.typed_schema([]);
         if spelling::retype(&mut self.draft, &typed, self.source.zone()).map_err(lossy)? {
             self.state.edition = self.base.next_version();

@@ -137,12 +137,15 @@ impl Project {
         Report { seconds: start.elapsed().as_secs_f64(), ..report }
     }
 
-    /// Runs a job on each table in turn.
-    fn for_each_table(&self, job: impl Fn(&TableConfig, &mut TableReport) -> Result<()> + Send + Sync) -> Report {
+    /// Runs a job on each table in turn. It may add to the notes.
+    fn for_each_table(
+        &self,
+        job: impl Fn(&TableConfig, &mut TableReport, &mut Vec<String>) -> Result<()> + Send + Sync,
+    ) -> Report {
         self.report(|report| {
             for table in self.tables() {
                 let mut outcome = TableReport::new(&table.name);
-                outcome.error = job(table, &mut outcome).err();
+                outcome.error = job(table, &mut outcome, &mut report.notes).err();
                 report.tables.push(outcome);
             }
         })

@@ -1,11 +1,11 @@
 //! Replacing the current and history tables with a fresh replay of raw.
 
 use super::operations::failures;
-use super::{Project, Report, TableReport};
+use super::{Project, Report};
 use crate::config::TableConfig;
 use crate::ingest::{self, RawState, Settings, erased, quarantine};
 use crate::lake::{self, Layer, Table};
-use crate::merge::{Counts, Mode, expire};
+use crate::merge::{Applied, Counts, Mode, expire};
 use crate::{Error, Result};
 
 impl Project {
@@ -23,13 +23,8 @@ impl Project {
     }
 
     fn rebuild_without(&self, batch: Option<i64>) -> Report {
-        self.report(|report| {
-            for table in self.tables() {
-                let mut outcome = TableReport::new(&table.name);
-                let merged = self.rebuild_table(table, batch, &mut report.notes);
-                outcome.merged = outcome.note(merged).flatten();
-                report.tables.push(outcome);
-            }
+        self.for_each_table(|table, outcome, notes| {
+            self.rebuild_table(table, batch, notes).map(|merged| outcome.merged = merged)
         })
     }
 
@@ -41,6 +36,7 @@ impl Project {
     ) -> Result<Option<Counts>> {
         let (raw, events_before) = lake::retry(|| {
             let mut raw = self.lake.open(Layer::Raw, &table.name)?;
+            self.check_raw_is_there(table, &raw)?;
             let events = raw.live_rows()?;
             self.check_reshaping(table, &raw)?;
             ingest::reshape(&mut raw, table, self.config.source_of(table), batch).map(|()| (raw, events))
@@ -56,6 +52,15 @@ impl Project {
         }
         let merged = self.replay(table, &raw)?;
         failures::clear_rebuilt(&self.lake, &table.name).map(|()| merged)
+    }
+
+    /// With raw gone, a replay or a check of it would have nothing to do, and so succeed.
+    pub(super) fn check_raw_is_there(&self, table: &TableConfig, raw: &Table) -> Result<()> {
+        match !raw.exists() && self.lake.open(Layer::Current, &table.name)?.exists() {
+            true => Err(Error::stopped(format!("the raw table is gone from {}", raw.locate()))
+                .hint("put it back; or, if all the input is still there, run `silt ingest` and `silt rebuild`")),
+            false => Ok(()),
+        }
     }
 
     /// Refuses the changes that events which have left raw would be needed for.
@@ -79,10 +84,22 @@ impl Project {
 
     /// Replays raw into the other layers, then scrubs if values have been hidden or erased.
     pub(super) fn replay(&self, table: &TableConfig, raw: &Table) -> Result<Option<Counts>> {
-        let must_scrub = RawState::of(raw)?.must_scrub;
-        // A table that is no longer kept up to date still holds the old values.
-        let has_old_history = must_scrub && self.lake.open(Layer::History, &table.name)?.exists();
+        let mut kept = Vec::new();
+        for layer in [Layer::Current, Layer::History] {
+            kept.extend(Some((layer, self.lake.open(layer, &table.name)?)).filter(|(_, stored)| stored.exists()));
+        }
+        // Tables that were made from an earlier raw may hold what this one hides.
+        let is_older = |stored: &Table| Applied::of(stored).is_ok_and(|applied| applied.raw_id != raw.id());
+        let must_scrub =
+            RawState::of(raw)?.must_scrub || (table.hides_columns() && kept.iter().any(|(_, stored)| is_older(stored)));
+        // So does a table that is no longer kept up to date. With no key to replay it by, it is emptied.
+        let has_old_history = must_scrub && kept.iter().any(|(layer, _)| *layer == Layer::History);
         let rebuilt = TableConfig { history: table.history || has_old_history, ..table.clone() };
+        for (_, stored) in kept.iter().filter(|_| must_scrub && table.is_raw_only()) {
+            let mut emptied = stored.draft()?;
+            emptied.remove(&stored.files());
+            emptied.commit("DELETE")?;
+        }
         let mut of_current = None;
         for (layer, merged) in self.merge_layers(&rebuilt, raw, Mode::Rebuild) {
             of_current = of_current.or(Some(merged?.0).filter(|_| layer == Layer::Current));

@@ -60,7 +60,7 @@ impl Project {
     /// Compacts, expires, checkpoints and vacuums now. Files that left a table less than `retain` ago stay.
     pub fn maintain(&self, retain: Duration) -> Report {
         let retain_ms = i64::try_from(retain.as_millis()).unwrap_or(i64::MAX);
-        self.for_each_table(|table, report| {
+        self.for_each_table(|table, report, _| {
             let raw = self.lake.open(Layer::Raw, &table.name)?;
             if RawState::of(&raw)?.must_scrub {
                 self.replay(table, &raw)?;

@@ -16,7 +16,7 @@ use crate::{Error, Result};
 impl Project {
     /// Recomputes each table from raw and compares. A table that differs fails.
     pub fn verify(&self) -> Report {
-        self.for_each_table(|table, report| {
+        self.for_each_table(|table, report, _| {
             for &layer in derived_layers(table) {
                 let differences = lake::retry(|| self.verify_layer(table, layer))?;
                 report.differences.insert(layer.name(), differences);
@@ -27,6 +27,7 @@ impl Project {
 
     fn verify_layer(&self, table: &TableConfig, layer: Layer) -> Result<Vec<verify::Difference>> {
         let (stored, raw) = (self.lake.open(layer, &table.name)?, self.lake.open(Layer::Raw, &table.name)?);
+        self.check_raw_is_there(table, &raw)?;
         let (source, state) = (self.config.source_of(table), RawState::of(&raw)?);
         let Some(shape) = Shape::of(table, source, layer, &raw, &state)? else { return Ok(Vec::new()) };
         Settings::of_raw(table, source)?.check_against(&state.settings, &table.name)?;
@@ -51,7 +52,7 @@ impl Project {
         // A path on the command line starts where the user is, and not at the config.
         let export =
             if export.contains("://") { export.to_owned() } else { std::path::absolute(export)?.display().to_string() };
-        Ok(self.for_each_table(|table, report| {
+        Ok(self.for_each_table(|table, report, _| {
             let current = self.lake.open(Layer::Current, &table.name)?;
             if !current.exists() {
                 return Err(Error::stopped("the table has no rows yet").hint("run `silt sync`"));
@@ -112,7 +113,13 @@ impl Project {
         let mut ingest =
             Ingest::new(&self.config, &source, vec![(&as_export, typed.commit("WRITE"))], self.show_progress);
         ingest.read_exports();
-        ingest.commit(Ok(())).0.remove(0)
+        // The usual way out of a clash of types would hide the very difference that was found.
+        ingest.commit(Ok(())).0.remove(0).map_err(|error| match error.next_step() {
+            Some(step) if step.contains("silt rebuild") => {
+                error.hint("give the column the export's type in `types`, with a unit if the feed counts, as in \"timestamp(ms)\", then run `silt rebuild`")
+            }
+            _ => error,
+        })
     }
 }
 

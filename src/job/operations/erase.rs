@@ -36,6 +36,11 @@ impl Project {
     fn erase_from_raw(&self, table: &TableConfig, values: &[String], notes: &mut Vec<String>) -> Result<Table> {
         let (raw, key, events, is_secret) = lake::retry(|| self.commit_erasure(table, values))?;
         notes.push(format!("{}: {events} events erased, and any more with these keys will be left out", table.name));
+        if events == 0 && table.key.iter().flatten().any(|name| table.lists(table.mask.keys(), name)) {
+            notes.push(
+                "if the feed gives a hashed key its type, write it as SQL prints that: 1.5, 2026-01-31T10:00:00".into(),
+            );
+        }
         if !is_secret {
             notes.push("without SILT_MASK_KEY, a reader of the warehouse can test whether a key was erased".to_owned());
         }

@@ -194,3 +194,63 @@ fn an_erasure_that_a_failover_holds_up_says_so_and_ends_with_the_rebuild() {
     assert_eq!(orders(&sandbox), ["1,b,"]);
     assert!(!stored_text(&sandbox).contains("hush"));
 }
+
+const ROWS: &str = "format = 'rows'";
+
+fn synced_csv(table: &str, csv: &str) -> Sandbox {
+    let sandbox = Sandbox::new(ROWS, table);
+    sandbox.write("inbox/1.csv", csv);
+    sandbox.run(&["sync"]);
+    sandbox
+}
+
+#[test]
+fn a_column_that_is_renamed_into_a_hidden_one_is_hidden_too() {
+    for hidden in ["mask = { email = 'hash' }", "exclude = ['email']"] {
+        let sandbox = synced_csv(&format!("key = 'id'\n{hidden}"), "id,mail,email\n1,hush@x,\n2,,hush@x\n");
+        sandbox.configure(ROWS, &format!("key = 'id'\n{hidden}\nrename = {{ mail = 'email' }}"));
+        sandbox.run(&["rebuild"]);
+        assert!(!stored_text(&sandbox).contains("hush@x"));
+        if hidden.starts_with("mask") {
+            assert_eq!(sandbox.sql("SELECT count(email), count(DISTINCT email) FROM orders"), ["2,1"]);
+        }
+    }
+}
+
+#[test]
+fn a_mask_scrubs_tables_that_have_lost_their_key_or_their_raw() {
+    for (key, loses_raw) in [("[]", false), ("'id'", true)] {
+        let sandbox = synced_csv("key = 'id'\nhistory = true", "id,v\n1,hush@x\n");
+        sandbox.configure(ROWS, &format!("key = {key}\nmask = {{ v = 'hash' }}"));
+        if loses_raw {
+            std::fs::remove_dir_all(sandbox.path("warehouse/raw")).unwrap();
+            ["verify", "rebuild"].iter().for_each(|command| drop(sandbox.fails(&[command], 1, &["raw table is gone"])));
+            sandbox.run(&["ingest"]);
+        }
+        sandbox.run(&["rebuild"]);
+        assert!(!stored_text(&sandbox).contains("hush@x"), "{key}");
+    }
+}
+
+#[test]
+fn a_hashed_key_is_erased_in_any_spelling_and_keeps_its_type() {
+    let table = "key = 'id'\nmask = { id = 'hash' }";
+    let sandbox = synced_csv(&format!("{table}\ntypes = {{ id = 'decimal(9,2)' }}"), "id,v\n1.50,a\n7.00,b\n");
+    sandbox.run(&["erase", "--table", "orders", "--key", "1.50"]);
+    assert_eq!(sandbox.sql("SELECT v FROM orders"), ["b"]);
+    sandbox.configure(ROWS, table);
+    sandbox.fails(&["rebuild"], 1, &["`id` was hashed as its old type spelt it"]);
+}
+
+#[test]
+fn no_new_type_lets_an_erased_key_back_in() {
+    let sandbox = synced_csv("key = 'id'", "id,v\n007,a\n008,b\n");
+    sandbox.run(&["erase", "--table", "orders", "--key", "007"]);
+    sandbox.configure(ROWS, "key = 'id'\ntypes = { id = 'int' }");
+    sandbox.fails(&["rebuild"], 1, &["keys have been erased"]);
+
+    let sandbox = synced_csv("key = 'id'", "id,v\n2026-01-31 10:00,a\n");
+    sandbox.run(&["erase", "--table", "orders", "--key", "2026-01-31 10:00"]);
+    sandbox.write("inbox/2.csv", "id,v\nnever,b\n2026-01-31 10:00,a\n");
+    sandbox.fails(&["sync"], 1, &["keys have been erased"]);
+}
