@@ -14,6 +14,7 @@ pub struct Number<'a> {
 }
 
 impl<'a> Number<'a> {
+    #[inline]
     pub fn parse(text: &'a str) -> Option<Self> {
         let digits = |text: &'a str| text.split_at(text.bytes().take_while(u8::is_ascii_digit).count());
         let negative = text.starts_with('-');
@@ -37,6 +38,7 @@ impl<'a> Number<'a> {
     }
 
     /// The digits before and after the point, without zeros that say nothing.
+    #[inline]
     pub fn digits(&self) -> (Cow<'a, str>, Cow<'a, str>) {
         let Some(exponent) = self.exponent else {
             return (self.whole.trim_start_matches('0').into(), self.fraction.trim_end_matches('0').into());

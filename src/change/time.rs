@@ -67,7 +67,39 @@ const DATE_SPELLINGS: [&str; 8] =
 const CLOCK_SPELLINGS: [&str; 6] = [" %H:%M:%S%.f", "T%H:%M:%S%.f", " %H:%M", "T%H:%M", " %I:%M:%S%.f %p", " %I:%M %p"];
 
 /// Reads a date or time. One that names no zone is taken to be in `zone`.
+#[inline]
 pub fn parse(text: &str, zone: Tz) -> Option<Instant> {
+    parse_usual(text.as_bytes())
+        .filter(|time| time.form == Form::Zoned || zone == UTC)
+        .or_else(|| parse_any(text, zone))
+}
+
+/// `2026-01-31 10:00:00`, with up to six decimals and in UTC or no zone. Nearly every time in a feed is written so,
+/// and this takes a quarter as long as the general parser.
+#[inline]
+fn parse_usual(text: &[u8]) -> Option<Instant> {
+    let (head, rest) = text.split_first_chunk::<19>()?;
+    let [_, _, _, _, b'-', _, _, b'-', _, _, b'T' | b' ', _, _, b':', _, _, b':', _, _] = head else { return None };
+    let (fraction, form) = match rest {
+        [fraction @ .., b'Z']
+        | [fraction @ .., b'+', b'0', b'0']
+        | [fraction @ .., b'+', b'0', b'0', b':', b'0', b'0'] => (fraction, Form::Zoned),
+        _ => (rest, Form::Local),
+    };
+    let number = |digits: &[u8]| {
+        digits.iter().try_fold(0, |sum, digit| digit.is_ascii_digit().then(|| sum * 10 + u32::from(digit - b'0')))
+    };
+    let micros = match fraction {
+        [] => 0,
+        [b'.', digits @ ..] if matches!(digits.len(), 1..=6) => number(digits)? * 10_u32.pow(6 - digits.len() as u32),
+        _ => return None,
+    };
+    let day = NaiveDate::from_ymd_opt(number(&head[..4])? as i32, number(&head[5..7])?, number(&head[8..10])?)?;
+    let time = day.and_hms_micro_opt(number(&head[11..13])?, number(&head[14..16])?, number(&head[17..])?, micros)?;
+    Some(Instant { micros: time.and_utc().timestamp_micros(), spare_nanos: 0, form })
+}
+
+fn parse_any(text: &str, zone: Tz) -> Option<Instant> {
     if text.as_bytes().get(4) == Some(&b'-') {
         let iso = match zone {
             UTC => string_to_datetime(&Utc, text).ok(),
@@ -130,6 +162,7 @@ fn instant(time: DateTime<Utc>, form: Form) -> Instant {
 }
 
 /// Reads text that is known to be a time, and so may also be an infinity or lie past the year 9999.
+#[inline]
 pub fn parse_known(text: &str, zone: Tz) -> Option<Instant> {
     let text = text.trim_ascii();
     parse(text, zone).or_else(|| {
@@ -216,6 +249,24 @@ mod tests {
         for text in spellings {
             assert_eq!(parse_change_time(text, UTC), Some(1_772_373_900 * SECOND), "{text}");
         }
+    }
+
+    #[test]
+    fn the_quick_parser_agrees_with_the_general_one() {
+        let (mut random, mut read) = (fastrand::Rng::with_seed(1), 0);
+        for _ in 0..20_000 {
+            let end = random.choice(["", "Z", ".5", ".120Z", ".999999+00", "+00:00", ".1234567"]).unwrap();
+            let mut text = format!("2024-02-29 23:59:50{end}").into_bytes();
+            for _ in 0..random.u8(..3) {
+                let at = random.usize(..text.len());
+                text[at] = *random.choice(b"0123456789:-+. TZ").unwrap();
+            }
+            if let Some(quick) = parse_usual(&text) {
+                assert_eq!(Some(quick), parse_any(std::str::from_utf8(&text).unwrap(), UTC), "{}", text.escape_ascii());
+                read += 1;
+            }
+        }
+        assert!(read > 5000);
     }
 
     #[test]

@@ -44,21 +44,23 @@ pub struct Fault {
 pub struct Tape(Vec<Node>);
 
 impl Tape {
-    /// Parses the value at the start of `text`, and says where it ends.
-    pub fn parse_prefix<'a>(&'a mut self, text: &'a str) -> Result<(Json<'a>, usize), Fault> {
+    /// Parses the value at the start of `text`, and says where it ends and how many newlines it holds.
+    pub fn parse_prefix<'a>(&'a mut self, text: &'a str) -> Result<(Json<'a>, usize, u64), Fault> {
         self.0.clear();
         if u32::try_from(text.len()).is_err() {
             return Err(Fault { offset: 0, reason: "the text is over 4 GiB" });
         }
-        let end = Parser { text: text.as_bytes(), nodes: &mut self.0 }.value(0, 0)?;
-        Ok((Json { text, nodes: &self.0 }, end))
+        let mut parser = Parser { text: text.as_bytes(), nodes: std::mem::take(&mut self.0), newlines: 0 };
+        let end = parser.value(0, 0);
+        self.0 = parser.nodes;
+        Ok((Json { text, nodes: &self.0 }, end?, parser.newlines))
     }
 
     /// Parses text that is exactly one value.
     pub fn parse<'a>(&'a mut self, text: &'a str) -> Result<Json<'a>, Fault> {
         match self.parse_prefix(text)? {
-            (json, end) if text[end..].trim_ascii().is_empty() => Ok(json),
-            (_, end) => Err(Fault { offset: end, reason: "text follows the value" }),
+            (json, end, _) if text[end..].trim_ascii().is_empty() => Ok(json),
+            (_, end, _) => Err(Fault { offset: end, reason: "text follows the value" }),
         }
     }
 }
@@ -97,23 +99,23 @@ impl<'a> Json<'a> {
     /// A string's content, or any other value as JSON with no spaces.
     #[inline(always)]
     pub fn text(self) -> Cow<'a, str> {
-        if self.nodes[0].needs_work { self.worked_text() } else { self.raw().into() }
+        match self.nodes[0].needs_work.then(|| self.worked_text()).flatten() {
+            Some(worked) => Cow::Owned(worked.into()),
+            None => Cow::Borrowed(self.raw()),
+        }
     }
 
+    /// `None` if it is as written after all. A box comes back in registers, which keeps callers' loops off the stack.
     #[cold]
-    fn worked_text(self) -> Cow<'a, str> {
+    fn worked_text(self) -> Option<Box<str>> {
         let Node { kind, start, end, .. } = self.nodes[0];
         if kind == Type::String {
-            return serde_json::from_str::<String>(&self.text[start as usize - 1..=end as usize])
-                .unwrap_or_default()
-                .into();
+            return serde_json::from_str(&self.text[start as usize - 1..=end as usize]).ok();
         }
-        if memchr::memchr3(b' ', b'\n', b'\t', self.raw().as_bytes()).is_none() {
-            return self.raw().into();
-        }
+        memchr::memchr3(b' ', b'\n', b'\t', self.raw().as_bytes())?;
         let mut compact = String::new();
         self.write(&mut compact);
-        compact.into()
+        Some(compact.into())
     }
 
     /// Appends the value as JSON with no spaces.
@@ -200,7 +202,8 @@ impl<'a> Iterator for Fields<'a> {
 
 struct Parser<'a> {
     text: &'a [u8],
-    nodes: &'a mut Vec<Node>,
+    nodes: Vec<Node>,
+    newlines: u64,
 }
 
 /// Each step takes the offset to start at, and gives the offset after what it read.
@@ -208,9 +211,14 @@ impl Parser<'_> {
     #[inline(always)]
     fn value(&mut self, at: usize, depth: usize) -> Result<usize, Fault> {
         let (at, first) = self.token(at);
+        // Apart from the match, whose table of jumps is slower for the two usual kinds.
+        if first == b'"' {
+            return self.string(at);
+        } else if first.is_ascii_digit() {
+            return self.number(at);
+        }
         match first {
-            b'"' => self.string(at),
-            b'0'..=b'9' | b'-' => self.number(at),
+            b'-' => self.number(at),
             b'{' => self.container(at, depth, Type::Object, b'}'),
             b'[' => self.container(at, depth, Type::Array, b']'),
             b'n' => self.word(at, "null", Type::Null),
@@ -225,10 +233,12 @@ impl Parser<'_> {
 
     /// The next byte that is not white space, or zero at the end.
     #[inline(always)]
-    fn token(&self, mut at: usize) -> (usize, u8) {
+    fn token(&mut self, mut at: usize) -> (usize, u8) {
         loop {
             match self.byte(at) {
-                b' ' | b'\n' | b'\r' | b'\t' => at += 1,
+                byte @ b'!'.. => return (at, byte),
+                b' ' | b'\r' | b'\t' => at += 1,
+                b'\n' => (at, self.newlines) = (at + 1, self.newlines + 1),
                 byte => return (at, byte),
             }
         }

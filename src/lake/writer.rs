@@ -182,6 +182,9 @@ impl Writer {
                 properties = properties.set_column_compression(path(), Compression::UNCOMPRESSED);
             }
             // Bounds on free text are slow to find and rarely rule out a file.
+            if field.name() == columns::INPUT {
+                continue;
+            }
             if columns::is_ours(field.name())
                 || self.key.contains(field.name())
                 || (index < DESCRIBED_COLUMNS_MAX && (sample.is_repetitive || !text))

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use csv_core::ReadFieldResult;
-use memchr::{memchr, memchr_iter, memchr3, memrchr2};
+use memchr::{memchr, memchr_iter, memchr2, memrchr2};
 
 use super::{Reading, not_utf8};
 use crate::change::columns::folded;
@@ -14,7 +14,7 @@ use crate::{Error, Result};
 const DELIMITERS: [u8; 4] = [b',', b';', b'\t', b'|'];
 /// The header is looked for in this many records.
 const HEAD_RECORDS: usize = 32;
-/// A field takes 16 bytes once found, and as few as 1 in the text, so a record stops counting here.
+/// A field takes 12 bytes once found, and as few as 1 in the text, so a record stops counting here.
 pub const FIELDS_MAX: usize = 1 << 16;
 
 #[derive(Debug)]
@@ -200,22 +200,41 @@ pub struct Record {
     /// A quoted field goes on after its closing quote, or has none.
     pub has_stray_quote: bool,
     bytes: Vec<u8>,
-    /// Where each field ends, and whether it was quoted.
-    ends: Vec<(usize, bool)>,
-    /// How many bytes lie between two fields.
-    gap: usize,
+    /// Where each field is in `bytes`, and whether it was quoted.
+    fields: Vec<(Range<u32>, bool)>,
 }
 
 impl Record {
     pub fn len(&self) -> usize {
-        self.ends.len()
+        self.fields.len()
     }
 
     #[inline]
     pub fn fields(&self) -> impl Iterator<Item = (&[u8], bool)> {
-        self.ends
-            .iter()
-            .scan(0, |start, &(end, quoted)| Some((&self.bytes[std::mem::replace(start, end + self.gap)..end], quoted)))
+        self.fields.iter().map(|(span, quoted)| (&self.bytes[span.start as usize..span.end as usize], *quoted))
+    }
+
+    /// Most lines need only be cut up, since no quoted field holds a quote or a newline. `None` for any other.
+    #[inline]
+    fn split(&mut self, line: &[u8], delimiter: u8) -> Option<()> {
+        self.fields.clear();
+        let mut at = 0;
+        while at <= line.len() {
+            let quoted = line.get(at) == Some(&b'"');
+            let start = at + usize::from(quoted);
+            let end = match quoted {
+                true => start + memchr(b'"', &line[start..])?,
+                false => memchr(delimiter, &line[start..]).map_or(line.len(), |length| start + length),
+            };
+            at = end + usize::from(quoted) + 1;
+            if line.get(at - 1).is_some_and(|&next| next != delimiter) || self.len() > FIELDS_MAX {
+                return None;
+            }
+            self.fields.push((start as u32..end as u32, quoted));
+        }
+        self.bytes.clear();
+        self.bytes.extend_from_slice(line);
+        Some(())
     }
 
     /// `source` is the field as the file has it, and `end` is where the reader has written it up to.
@@ -224,7 +243,8 @@ impl Record {
         if self.len() > FIELDS_MAX {
             return;
         }
-        let value = &self.bytes[self.ends.last().map_or(0, |&(start, _)| start)..end];
+        let start = self.fields.last().map_or(0, |(before, _)| before.end);
+        let value = &self.bytes[start as usize..end];
         let is_quoted = source.starts_with(b"\"");
         // After a closing quote the reader copies what follows, quotes too, so they are no longer halved.
         let quotes = |text: &[u8]| memchr_iter(b'"', text).count();
@@ -233,7 +253,7 @@ impl Record {
                 && (!value.ends_with(b"\"") || quotes(source) == 2 + 2 * quotes(value))
         };
         self.has_stray_quote |= is_quoted && !is_closed();
-        self.ends.push((end, is_quoted));
+        self.fields.push((start..end as u32, is_quoted));
     }
 
     /// The row count, or the time, that `sqlcmd`, SSMS and `psql` print after the rows.
@@ -277,20 +297,16 @@ impl<'a> Records<'a> {
         self.text.get(start)?;
         self.reader.set_line(self.reader.line() + newlines);
         record.line = self.reader.line() - 1;
-        record.ends.clear();
         record.has_stray_quote = false;
-        // Most lines have no quote, and need only be split.
         let rest = &self.text[start..];
-        if let Some(end) = memchr3(b'\n', b'\r', b'"', rest).filter(|&end| rest[end] != b'"') {
-            record.bytes.clear();
-            record.bytes.extend_from_slice(&rest[..end]);
-            record.ends.extend(
-                memchr_iter(self.delimiter, &rest[..end]).take(FIELDS_MAX).chain([end]).map(|end| (end, false)),
-            );
-            (record.span, record.gap) = (start..start + end + 1, 1);
+        if let Some(end) =
+            memchr2(b'\n', b'\r', rest).filter(|&end| record.split(&rest[..end], self.delimiter).is_some())
+        {
+            record.span = start..start + end + 1;
             self.reader.set_line(self.reader.line() + u64::from(rest[end] == b'\n'));
             return Some(record);
         }
+        record.fields.clear();
         let (mut at, mut written, mut field_start) = (start, 0, start);
         loop {
             let (result, read, wrote) = self.reader.read_field(&self.text[at..], &mut record.bytes[written..]);
@@ -306,7 +322,7 @@ impl<'a> Records<'a> {
             }
         }
         record.end_field(&self.text[field_start..at], written);
-        (record.span, record.gap) = (start..at, 0);
+        record.span = start..at;
         Some(record)
     }
 }

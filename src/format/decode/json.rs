@@ -55,9 +55,9 @@ fn walk(mut text: &str, mut line: u64, each: &mut impl FnMut(u64, Result<Record<
         }
         let this_line = || text.split('\n').next().unwrap_or_default();
         let fault = match values.parse_prefix(text) {
-            Ok((value, end)) if !is_key(&text[end..]) => {
+            Ok((value, end, inside)) if !is_key(&text[end..]) => {
                 each(line, Ok(Record { key: None, value }));
-                (line, text) = (line + newlines(&text[..end]), &text[end..]);
+                (line, text) = (line + inside, &text[end..]);
                 continue;
             }
             other => other.err(),

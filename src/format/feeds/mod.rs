@@ -11,11 +11,13 @@ macro_rules! fields {
         impl<'a> $name<'a> {
             pub fn of(object: Option<Json<'a>>) -> Self {
                 let mut found = Self::default();
-                object.into_iter().flat_map(Json::fields).for_each(|(name, value)| found.set(&name, value));
+                if let Some(object) = object {
+                    object.fields().for_each(|(name, value)| found.set(&name, value));
+                }
                 found
             }
 
-            #[inline]
+            #[inline(always)]
             pub fn set(&mut self, name: &str, value: Json<'a>) {
                 match name {
                     $(stringify!($field) => self.$field = value.some(),)*

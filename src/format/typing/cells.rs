@@ -40,7 +40,6 @@ pub struct Cell<'a> {
 
 impl<'a> Cell<'a> {
     pub const NULL: Self = Self { kind: Kind::Null, text: Cow::Borrowed("") };
-    pub const UNSENT: Self = Self { kind: Kind::Unsent, text: Cow::Borrowed("") };
 
     #[inline(always)]
     pub fn of_json(json: Json<'a>) -> Self {

@@ -81,10 +81,9 @@ impl Evidence {
         };
         match text {
             "" => self.seen |= EMPTY,
+            _ if !padded && !unsigned.is_empty() && unsigned.iter().all(u8::is_ascii_digit) => self.see_number(text),
             "infinity" | "-infinity" => self.seen |= ENDLESS,
-            _ if Number::parse(text).is_some_and(plain) && (!is_key || unsigned.iter().all(u8::is_ascii_digit)) => {
-                self.see_number(text)
-            }
+            _ if Number::parse(text).is_some_and(plain) && !is_key => self.see_number(text),
             "true" | "false" | "True" | "False" | "TRUE" | "FALSE" => self.seen |= BOOLEAN,
             _ => {
                 self.seen |= match time::parse(text, time::UTC)

@@ -18,7 +18,7 @@ use crate::format::Mark;
 use crate::format::collector::{Collector, Event, Selected};
 use crate::format::decode::Record;
 use crate::format::frame::Row;
-use crate::format::json::{Json, Tape, Type};
+use crate::format::json::{Json, Tape};
 use crate::format::typing::{Cell, Declared, Kind};
 use crate::{Error, Result};
 
@@ -233,15 +233,17 @@ struct Image<'a> {
 impl Row for Image<'_> {
     #[inline]
     fn for_each(&self, mut field: impl FnMut(&str, Cell<'_>)) {
-        for (name, value) in self.row.into_iter().flat_map(Json::fields) {
+        let Some(row) = self.row else { return };
+        for (name, value) in row.fields() {
             if self.is_flat && name.starts_with("__") {
                 continue;
             }
-            let cell = Cell::of_json(value);
-            let may_be_placeholder = value.kind() != Type::Number
-                && matches!(cell.text.as_bytes().first(), Some(b'_' | b'X' | b'5' | b'[' | b'{'));
-            let unsent = may_be_placeholder && cell.kind > Kind::Unsent && UNAVAILABLE.contains(&&*cell.text);
-            field(&name, if unsent { Cell::UNSENT } else { cell });
+            let Cell { kind, text } = Cell::of_json(value);
+            // Eight bytes rule nearly every value out, with no branch that depends on what it starts with.
+            let start = text.as_bytes().first_chunk::<8>();
+            let is_unsent = UNAVAILABLE.iter().any(|known| known.as_bytes().first_chunk() == start && **known == *text);
+            let (kind, text) = if is_unsent { (Kind::Unsent, "") } else { (kind, &*text) };
+            field(&name, Cell { kind, text: text.into() });
         }
     }
 }
