@@ -4,9 +4,8 @@ WITH compared AS (
     SELECT *,
         -- Where a key's clock runs backwards, it is held at the latest time so far.
         max(changed_at) OVER so_far AS clock,
-        op = 'd' OR coalesce(lag(op) OVER so_far, 'd') = 'd'
-            {{each tracked: OR (# IS DISTINCT FROM lag(#) OVER so_far) }} AS is_boundary
-    FROM {{previous}}
+        op = 'd' OR coalesce(lag(op) OVER so_far, 'd') = 'd' OR (tracked IS DISTINCT FROM lag(tracked) OVER so_far) AS is_boundary
+    FROM (SELECT *, digest_of({{each tracked: #, }} true) AS tracked FROM {{previous}})
     WINDOW so_far AS (PARTITION BY {{each key: #, }} true ORDER BY ordinal ROWS UNBOUNDED PRECEDING)
 ),
 spanned AS (

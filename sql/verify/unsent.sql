@@ -14,7 +14,7 @@ halves AS (
     SELECT op, life, lag(CASE WHEN op = 'd' AND was_live THEN life END)
         OVER (PARTITION BY left(log_position, -1) ORDER BY ordinal) AS parent
     FROM lives
-    WHERE (op = 'd' AND NOT is_cut) OR (op = 'c' AND ({{each partial: #_unsent OR }} false))
+    WHERE (op = 'd' AND NOT is_cut) OR (op = 'c' AND ({{each partial: # IS NULL OR }} false))
 ),
 links AS (SELECT life, parent FROM halves WHERE op = 'c' AND parent IS NOT NULL),
 ancestors AS (
@@ -28,9 +28,7 @@ writes AS (
     WHERE op <> 'd'
 )
 SELECT {{each whole: #, }}
-    {{each partial: CASE WHEN max(CASE WHEN NOT #_unsent THEN ordinal END) OVER so_far
-        = max(CASE WHEN # IS NOT NULL THEN ordinal END) OVER so_far
-        THEN last_value(#) IGNORE NULLS OVER so_far END AS #, }}
+    {{each partial: coalesce(last_value(#) IGNORE NULLS OVER so_far, digest_of(CAST(NULL AS INT))) AS #, }}
     op, log_position, changed_at, ordinal
 FROM writes
 WINDOW so_far AS (PARTITION BY lineage ORDER BY ordinal ROWS UNBOUNDED PRECEDING)

@@ -12,6 +12,7 @@ use super::arguments::{Format, Sql};
 use super::grid::Layout;
 use super::output::{self, Printer, Style};
 use super::{export, shell};
+use crate::lake::store;
 use crate::query::statement;
 use crate::{Error, Project, Result};
 
@@ -31,7 +32,7 @@ pub fn run(project: &Project, options: &Sql, json: bool) -> Result<()> {
         _ if std::io::stdin().is_terminal() => None,
         _ => Some(std::io::read_to_string(std::io::stdin())?),
     };
-    let runtime = tokio::runtime::Runtime::new()?;
+    let runtime = store::runtime()?;
     let outcome = match text {
         Some(text) => runtime.block_on(runner.run(text.trim_start_matches('\u{feff}'))).map(drop),
         None => shell::run(runner, &runtime),

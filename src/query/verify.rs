@@ -1,20 +1,21 @@
 //! Checking a table against its definition in `sql/verify`, which shares no code with the fold, or
 //! against an export of its source.
 
+use std::hash::Hasher;
 use std::sync::Arc;
 
 use arrow::array::{AsArray, Int64Array, RecordBatch};
 use arrow::datatypes::{DataType, Field, Int64Type};
-use datafusion::common::hash_utils::create_hashes;
 use datafusion::logical_expr::{ColumnarValue, ScalarUDF, Signature, SimpleScalarUDF, Volatility};
-use datafusion::physical_plan::repartition::REPARTITION_RANDOM_STATE;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use serde::Serialize;
+use siphasher::sip::SipHasher13;
 
 use super::Means;
 use super::scan::Scan;
 use super::template::Template;
 use crate::Result;
+use crate::change::bytes::{ByteColumn, hash_value};
 use crate::change::columns::{self as ours, quoted};
 use crate::change::{types, unsent};
 use crate::ingest::source_fields;
@@ -25,6 +26,8 @@ use crate::merge::{Applied, Shape};
 const MEMORY_BYTES_MIN: usize = 512 << 20;
 /// Enough for every part of a query on a cluster to have several.
 const BUCKETS: u64 = 1021;
+const TRACKED: &str = "tracked_values";
+const UNTRACKED: &str = "untracked_values";
 
 /// Keys whose rows are wrong in one way.
 #[derive(Clone, Debug, Serialize)]
@@ -46,51 +49,62 @@ struct Check {
 
 /// Compares a current or history table with a replay of the raw events that it has applied.
 pub async fn against_raw(raw: &Table, stored: &Table, shape: &Shape, means: Means) -> Result<Vec<Difference>> {
-    let names = |places: &mut dyn Iterator<Item = usize>| places.map(alias).collect::<Vec<_>>();
     let fields = shape.values.fields();
     let mut check = Check::new(means, [("raw", raw), ("target", stored)])?;
     let unsent_sets = check.run("SELECT DISTINCT _unsent FROM raw WHERE _unsent IS NOT NULL").await?;
     let unsent_sets: Vec<&str> =
         unsent_sets.iter().flat_map(|batch| batch.column(0).as_string::<i32>()).flatten().collect();
+    let is_key = |place: &usize| shape.key_names.contains(fields[*place].name());
     let is_partial = |&place: &usize| {
         shape.null_keeps.contains(&place) || unsent_sets.iter().any(|names| unsent::lacks(names, fields[place].name()))
     };
-    let partial: Vec<usize> = (0..fields.len()).filter(is_partial).collect();
-    let flags: String = partial
-        .iter()
-        .map(|&place| {
+    // Values are only ever compared, so digests stand for them: two for all those that always travel together.
+    let (apart, together): (Vec<usize>, Vec<usize>) =
+        (0..fields.len()).partition(|place| is_key(place) || is_partial(place));
+    let values = |table: &Table, are_events: bool| {
+        let own = |place: &usize| {
+            let (value, name) = (value_of(table, &fields[*place]), alias(*place));
+            let is_unsent = || unsent_test(fields[*place].name(), shape.null_keeps.contains(place));
+            match (is_key(place), are_events) {
+                (true, _) => format!("{value} AS {name}, "),
+                (false, true) => format!("CASE WHEN NOT {} THEN digest_of({value}) END AS {name}, ", is_unsent()),
+                (false, false) => format!("digest_of({value}) AS {name}, "),
+            }
+        };
+        let shared = |(name, tracked): (&str, bool)| {
+            let places = together.iter().filter(|place| shape.tracked.contains(place) == tracked);
             format!(
-                "{} AS {}_unsent, ",
-                unsent_test(fields[place].name(), shape.null_keeps.contains(&place)),
-                alias(place)
+                "digest_of({}true) AS {name}, ",
+                places.map(|&place| value_of(table, &fields[place]) + ", ").collect::<String>()
             )
-        })
-        .collect();
+        };
+        apart.iter().map(own).chain([(TRACKED, true), (UNTRACKED, false)].map(shared)).collect::<String>()
+    };
+    let with_digests = |wanted: &dyn Fn(&usize) -> bool, digests: &[&str]| -> Vec<String> {
+        apart.iter().copied().filter(wanted).map(alias).chain(digests.iter().map(|&name| name.to_owned())).collect()
+    };
     let own: Vec<String> =
         shape.file_schema.fields().iter().skip(fields.len()).map(|field| field.name().clone()).collect();
-    let renamed = |table: &Table| {
-        fields.iter().enumerate().map(|(place, field)| select_as(table, field, place)).collect::<String>()
-    };
     let last_arrival = Applied::of(stored)?.arrival;
     check
         .view(
             "received",
             &format!(
-                "SELECT {}{flags}{} FROM raw WHERE _arrival <= {last_arrival}",
-                renamed(raw),
+                "SELECT {}{} FROM raw WHERE _arrival <= {last_arrival}",
+                values(raw, true),
                 [ours::OP, ours::POSITION, ours::CHANGED_AT, ours::ARRIVAL, ours::LSN, ours::CLEARS_BELOW].join(", ")
             ),
         )
         .await?;
-    check.view("stored", &format!("SELECT {}{} FROM target", renamed(stored), own.join(", "))).await?;
+    check.view("stored", &format!("SELECT {}{} FROM target", values(stored, false), own.join(", "))).await?;
 
     check.template = Template::default()
-        .with_list("column", names(&mut (0..fields.len())))
-        .with_list("key", names(&mut (0..fields.len()).filter(|&place| shape.key_names.contains(fields[place].name()))))
-        .with_list("tracked", names(&mut shape.tracked.iter().copied()))
-        .with_list("partial", names(&mut partial.iter().copied()))
-        .with_list("whole", names(&mut (0..fields.len()).filter(|place| !partial.contains(place))))
-        .with_list("compared", names(&mut (0..fields.len())).into_iter().chain(own))
+        .with_list("column", with_digests(&|_| true, &[TRACKED, UNTRACKED]))
+        .with_list("key", with_digests(&is_key, &[]))
+        .with_list("tracked", with_digests(&|place| shape.tracked.contains(place), &[TRACKED]))
+        .with_list("partial", with_digests(&|place| !is_key(place), &[]))
+        .with_list("whole", with_digests(&is_key, &[TRACKED, UNTRACKED]))
+        .with_list("compared", with_digests(&|_| true, &[TRACKED, UNTRACKED]).into_iter().chain(own))
         .with("soft_deletes", shape.soft_deletes)
         .with("applies_truncates", shape.applies_truncates)
         .with("applies_snapshot_ends", shape.applies_snapshot_ends);
@@ -104,7 +118,7 @@ pub async fn against_raw(raw: &Table, stored: &Table, shape: &Shape, means: Mean
     {
         check.step(include_str!("../../sql/verify/cuts.sql")).await?;
     }
-    if !partial.is_empty() {
+    if !apart.iter().all(is_key) {
         check.step(include_str!("../../sql/verify/unsent.sql")).await?;
     }
     let definition = if shape.is_history {
@@ -127,7 +141,11 @@ pub async fn against_export(
     let mut check = Check::new(Means { memory_bytes, cluster: None }, [("export", export), ("target", current)])?;
     let fields: Vec<_> = source_fields(export.schema()).filter(|field| columns.contains(field.name())).collect();
     let renamed = |table: &Table| {
-        fields.iter().enumerate().map(|(place, field)| select_as(table, field, place)).collect::<String>()
+        fields
+            .iter()
+            .enumerate()
+            .map(|(place, field)| format!("{} AS {}, ", value_of(table, field), alias(place)))
+            .collect::<String>()
     };
     let live = if current.schema().fields().find(ours::DELETED).is_some() { "NOT _deleted" } else { "true" };
     check.view("expected", &format!("SELECT {}true AS present FROM export", renamed(export))).await?;
@@ -142,31 +160,33 @@ fn alias(place: usize) -> String {
     format!("c{place}")
 }
 
-/// A column under its alias, in the type of `field`. Nested values are compared as text.
-fn select_as(table: &Table, field: &Field, place: usize) -> String {
+/// A column in the type of `field`. Nested values are compared as text.
+fn value_of(table: &Table, field: &Field) -> String {
     let column = table.schema().fields().find(field.name()).map_or_else(|| "NULL".to_owned(), |_| quoted(field.name()));
     match field.data_type() {
-        nested if nested.is_nested() => format!("as_text({column}) AS {}, ", alias(place)),
-        plain => format!("arrow_cast({column}, '{plain}') AS {}, ", alias(place)),
+        nested if nested.is_nested() => format!("as_text({column})"),
+        plain => format!("arrow_cast({column}, '{plain}')"),
     }
 }
 
 /// The functions that the definition needs besides DataFusion's own.
-pub fn functions() -> [ScalarUDF; 2] {
-    [as_text(), bucket_of()]
+pub fn functions() -> [ScalarUDF; 3] {
+    [as_text(), hash_function("digest_of", u64::MAX), hash_function("bucket_of", BUCKETS)]
 }
 
-fn bucket_of() -> ScalarUDF {
-    let hash = |arguments: &[ColumnarValue]| {
-        let columns = ColumnarValue::values_to_arrays(arguments)?;
-        let mut hashes = vec![0; columns[0].len()];
-        create_hashes(&columns, REPARTITION_RANDOM_STATE.random_state(), &mut hashes)?;
-        Ok(ColumnarValue::Array(Arc::new(Int64Array::from_iter_values(
-            hashes.iter().map(|hash| (hash % BUCKETS) as i64),
-        ))))
+fn hash_function(name: &str, modulus: u64) -> ScalarUDF {
+    let hash = move |arguments: &[ColumnarValue]| {
+        let arrays = ColumnarValue::values_to_arrays(arguments)?;
+        let columns = arrays.iter().map(ByteColumn::new).collect::<Result<Vec<_>>>()?;
+        let of_row = |row| {
+            let mut hasher = SipHasher13::new();
+            columns.iter().for_each(|column| hash_value(&mut hasher, column.get(row)));
+            (hasher.finish() % modulus) as i64
+        };
+        Ok(ColumnarValue::Array(Arc::new(Int64Array::from_iter_values((0..arrays[0].len()).map(of_row)))))
     };
     let signature = Signature::variadic_any(Volatility::Immutable);
-    SimpleScalarUDF::new_with_signature("bucket_of", signature, DataType::Int64, Arc::new(hash)).into()
+    SimpleScalarUDF::new_with_signature(name, signature, DataType::Int64, Arc::new(hash)).into()
 }
 
 /// Arrow casts no struct to text, and casts the lists `['a, b']` and `['a', 'b']` to the same.

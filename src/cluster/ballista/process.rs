@@ -17,6 +17,7 @@ use datafusion_proto::protobuf::{LogicalPlanNode, PhysicalPlanNode};
 
 use super::{Client, MESSAGE_BYTES_MAX, step};
 use crate::cluster::order::Lakes;
+use crate::lake::store;
 use crate::query::verify;
 use crate::{Error, Result};
 
@@ -59,7 +60,7 @@ impl Scheduler {
             ..SchedulerConfig::default()
         };
         listener.set_nonblocking(true)?;
-        let served = tokio::runtime::Runtime::new()?.block_on(async {
+        let served = store::runtime()?.block_on(async {
             let cluster = BallistaCluster::new_from_config(&config).await?;
             let scheduler = create_scheduler::<LogicalPlanNode, PhysicalPlanNode>(cluster, Arc::new(config)).await?;
             announce(address);
@@ -98,7 +99,7 @@ impl Executor {
             override_physical_codec: Some(step::codec(Lakes::new(self.storage))),
             ..ExecutorProcessConfig::default()
         };
-        let (runtime, health) = (tokio::runtime::Runtime::new()?, config.health.clone());
+        let (runtime, health) = (store::runtime()?, config.health.clone());
         runtime.spawn(async move {
             while !health.is_ready() {
                 tokio::time::sleep(Duration::from_millis(20)).await;

@@ -17,7 +17,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 pub use self::local::Local;
-pub use self::remote::{Remote, wait};
+pub use self::remote::{Remote, runtime, wait};
 pub use self::scratch::Scratch;
 use crate::{ErrorKind, Result};
 

@@ -26,10 +26,16 @@ const GAP_BYTES_MAX: u64 = 128 << 10;
 const RESENDS_MAX: u32 = 5;
 const RESEND_WITHIN: Duration = Duration::from_secs(1);
 const PROBE: &str = "_silt/conditional-put";
+/// Planning a query recurses, and `verify` has a deep one. Only the part of a stack that is used takes memory.
+const STACK_BYTES: usize = 16 << 20;
+
+pub fn runtime() -> io::Result<Runtime> {
+    tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES).build()
+}
 
 /// Runs a future to its end. Safe on any thread, those of another runtime included.
 pub fn wait<T: Send + 'static>(future: impl Future<Output = T> + Send + 'static) -> Result<T> {
-    static RUNTIME: LazyLock<io::Result<Runtime>> = LazyLock::new(Runtime::new);
+    static RUNTIME: LazyLock<io::Result<Runtime>> = LazyLock::new(runtime);
     let runtime = RUNTIME.as_ref().map_err(|error| Error::storage(format!("cannot start network threads: {error}")))?;
     let (sender, receiver) = mpsc::sync_channel(1);
     runtime.spawn(async move { sender.send(future.await).is_ok() });
