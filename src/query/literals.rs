@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, FieldRef};
+use arrow::datatypes::{DataType, Field, FieldRef, TimeUnit};
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::config::ConfigOptions;
@@ -48,14 +48,22 @@ impl FunctionRewrite for Literals {
             Expr::Cast(to) if to.expr.as_literal().is_some() => {
                 (vec![&mut to.expr], vec![to.field.data_type().clone()])
             }
+            // Left to be cast later, the number of places would change the result's type after it had been relied on.
+            Expr::ScalarFunction(call) if call.name() == "round" => {
+                let Some(Expr::Literal(places @ ScalarValue::Int64(_), _)) = call.args.get_mut(1) else {
+                    return Ok(Transformed::no(expr));
+                };
+                *places = places.cast_to(&DataType::Int32)?;
+                return Ok(Transformed::yes(expr));
+            }
             _ => return Ok(Transformed::no(expr)),
         };
-        if operands.iter().any(|operand| operand.as_literal().is_some_and(may_be_misread)) {
+        if operands.iter().any(|operand| may_be_misread(operand, schema)) {
             beside.extend(operands.iter().filter_map(|operand| operand.get_type(schema).ok()));
         }
         let mut changed = false;
         for operand in operands {
-            if let Some(meant) = as_meant(operand, &beside) {
+            if let Some(meant) = as_meant(operand, &beside, schema) {
                 (*operand, changed) = (meant, true);
             }
         }
@@ -63,11 +71,19 @@ impl FunctionRewrite for Literals {
     }
 }
 
-fn may_be_misread(value: &ScalarValue) -> bool {
-    matches!(value, ScalarValue::Float64(_)) || value.try_as_str().flatten().is_some_and(|text| text.starts_with("\\x"))
+fn may_be_misread(operand: &Expr, schema: &DFSchema) -> bool {
+    match operand.as_literal() {
+        Some(ScalarValue::Float64(_)) => true,
+        Some(other) => other.try_as_str().flatten().is_some_and(|text| text.starts_with("\\x")),
+        None => is_date_column(operand, schema),
+    }
 }
 
-fn as_meant(operand: &Expr, beside: &[DataType]) -> Option<Expr> {
+fn is_date_column(operand: &Expr, schema: &DFSchema) -> bool {
+    matches!(operand, Expr::Column(_)) && operand.get_type(schema).is_ok_and(|own| own == DataType::Date32)
+}
+
+fn as_meant(operand: &Expr, beside: &[DataType], schema: &DFSchema) -> Option<Expr> {
     match operand {
         Expr::Literal(ScalarValue::Float64(Some(float)), _) => beside.iter().find_map(|other| match other {
             DataType::Decimal128(_, scale) => decimal(*float, *scale).map(lit),
@@ -76,6 +92,13 @@ fn as_meant(operand: &Expr, beside: &[DataType]) -> Option<Expr> {
         Expr::Literal(text, _) if beside.iter().any(DataType::is_binary) => {
             Some(lit(hex::decode(text.try_as_str()??.strip_prefix("\\x")?).ok()?))
         }
+        // Beside a time, a date would be cast to nanoseconds, which start in 1677.
+        _ if is_date_column(operand, schema) => beside.iter().find_map(|other| match other {
+            DataType::Timestamp(_, zone) => {
+                Some(cast(operand.clone(), DataType::Timestamp(TimeUnit::Microsecond, zone.clone())))
+            }
+            _ => None,
+        }),
         Expr::ScalarFunction(call) if call.name() == "now" => Some(cast(operand.clone(), types::timestamptz())),
         _ => None,
     }
