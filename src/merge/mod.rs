@@ -118,19 +118,20 @@ impl Job<'_> {
         draft.evolve(shape.table_schema.clone())?;
         let applied = if resumes { Applied { snapshots: fresh.snapshots, ..old } } else { fresh };
         let work = Work { raw, shape: &shape, last_arrival: raw_state.last_arrival, memory_bytes: self.memory_bytes };
-        let Outcome { applied, counts, .. } = self.apply(&work, &mut draft, applied)?;
+        let spread = self.spread.map(|spread| spread.apply(&work, &mut draft, &applied)).transpose()?.flatten();
+        // Merging every segment would make a cluster's driver read an entry for each row.
+        let replays_here = !resumes && spread.is_none();
+        let Outcome { applied, counts, .. } = self.apply(&work, &mut draft, applied, spread)?;
         if self.mode != Mode::DryRun {
             applied.save(&mut draft)?;
-            // Merging every segment would make a cluster's driver read an entry for each row.
-            let replayed_here = !resumes && self.spread.is_none();
-            *target =
-                commit_and_index(draft, &shape, if replayed_here { counts.inserted + counts.updated } else { 0 })?;
+            *target = commit_and_index(draft, &shape, if replays_here { counts.inserted + counts.updated } else { 0 })?;
         }
         Ok(counts)
     }
 
-    fn apply(&self, work: &Work<'_>, draft: &mut Draft, applied: Applied) -> Result<Outcome> {
-        if let Some(outcome) = self.spread.map(|spread| spread.apply(work, draft, &applied)).transpose()?.flatten() {
+    /// `spread` is what other machines have done, if they took the work.
+    fn apply(&self, work: &Work<'_>, draft: &mut Draft, applied: Applied, spread: Option<Outcome>) -> Result<Outcome> {
+        if let Some(outcome) = spread {
             Merge::new(work, draft, outcome.applied.clone())?.tie_up(&outcome.loose_ends)?;
             return Ok(outcome);
         }

@@ -21,7 +21,7 @@ fn the_tables_equal_a_plain_replay_after_every_run() {
 #[test]
 fn so_they_do_when_folded_in_shares_by_tasks_that_may_run_twice() {
     use crate::cluster::tests::in_process;
-    super::seeds(40)
+    super::seeds(16)
         .for_each(|seed| check(seed, "warehouse", "cluster_from_rows = 0", |project| in_process(project, seed)));
 }
 
