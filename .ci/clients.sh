@@ -1,15 +1,10 @@
-#!/bin/sh
+#!/usr/bin/env bash
 # Runs psql, JDBC and SQLAlchemy against `silt serve`. Written for Debian.
 set -eu
 cd "$(dirname "$0")/.."
+. .ci/servers.sh
 
-packages="postgresql-client libpostgresql-jdbc-java default-jdk-headless openssl python3-venv"
-# shellcheck disable=SC2086
-if ! dpkg -s $packages >/dev/null 2>&1; then
-    sudo=$([ "$(id -u)" = 0 ] || echo sudo)
-    $sudo apt-get update -q
-    $sudo apt-get install -qy $packages
-fi
+apt_install postgresql-client libpostgresql-jdbc-java default-jdk-headless openssl python3-venv
 
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT

@@ -1,6 +1,15 @@
-# What the scripts that start servers share.
+# What the scripts that install tools and start servers share.
 
 export SILT_TOOLS=${SILT_TOOLS:-$HOME/.cache/silt-tools}
+
+as_root() { if ((EUID == 0)); then "$@"; else sudo "$@"; fi; }
+
+# apt_install PACKAGE...: installs those of Debian's packages that are missing.
+apt_install() {
+    dpkg -s "$@" >/dev/null 2>&1 && return
+    as_root apt-get update -q
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qy "$@"
+}
 
 # conda_install NAME PACKAGE...: installs into $SILT_TOOLS/NAME, once.
 conda_install() {
