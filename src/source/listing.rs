@@ -1,6 +1,7 @@
 //! From a `path` setting to the files that it names, in natural name order.
 
 use std::borrow::Cow;
+use std::path::Path;
 use std::sync::Arc;
 
 use globset::GlobBuilder;
@@ -54,14 +55,8 @@ impl Listing {
             }
         }
         if !pattern.is_empty() {
-            let glob = GlobBuilder::new(pattern).literal_separator(true).build();
-            let glob = glob.map_err(|error| Error::config(error).hint("correct `path`"))?.compile_matcher();
-            // A pattern that matches a folder takes all that is in it.
-            files.retain(|file| {
-                std::path::Path::new(&file.path)
-                    .ancestors()
-                    .any(|path| !path.as_os_str().is_empty() && glob.is_match(path))
-            });
+            let takes = matcher(pattern)?;
+            files.retain(|file| takes(&file.path));
         }
         if let Some(log) = files.iter().find(|file| file.path.contains("_delta_log/")) {
             return Err(Error::input(format!(
@@ -82,6 +77,13 @@ impl Listing {
     pub fn digest(&self) -> u64 {
         self.files.iter().fold(0, |sum, file| sum.wrapping_add(xxh3_64_with_seed(file.path.as_bytes(), identity(file))))
     }
+}
+
+/// Says whether a pattern takes a file. One that matches a folder takes all that is in it.
+pub fn matcher(pattern: &str) -> Result<impl Fn(&str) -> bool + use<>> {
+    let glob = GlobBuilder::new(pattern).literal_separator(true).build();
+    let glob = glob.map_err(|error| Error::config(error).hint("correct `path`"))?.compile_matcher();
+    Ok(move |file: &str| Path::new(file).ancestors().any(|path| !path.as_os_str().is_empty() && glob.is_match(path)))
 }
 
 /// A browser saves a later `orders.csv` as `orders (1).csv`, and a space would sort before the dot.

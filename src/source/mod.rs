@@ -25,7 +25,7 @@ use bytes::Bytes;
 use self::delta::{Delta, Upstream};
 use self::files::Files;
 pub use self::input::Reading;
-pub use self::listing::{Listing, split_pattern};
+pub use self::listing::{Listing, matcher, split_pattern};
 pub use self::single::Single;
 use crate::config::Config;
 use crate::lake::{Draft, ParquetFile, Table};

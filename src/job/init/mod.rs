@@ -4,6 +4,7 @@ mod database;
 mod groups;
 mod hints;
 mod keys;
+mod names;
 mod render;
 mod survey;
 
@@ -123,6 +124,9 @@ fn outline(feeds: Vec<Feed>, mut notes: Vec<String>, options: &Options<'_>) -> R
             });
         }
         notes.extend(guesses(&feed.source).map(|guesses| format!("{source}: {guesses}")));
+        notes.extend(
+            feed.initial.map(|initial| format!("{source}: {initial} is taken for an export from before every change")),
+        );
         sources.push(SourceConfig { name: source, ..feed.source });
     }
     chooser.finish()?;

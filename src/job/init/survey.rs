@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
-use super::groups::{self, Group};
+use super::groups;
+use super::names::Group;
 use super::{Options, WAREHOUSE};
 use crate::change::columns::folded;
 use crate::config::{Config, SourceConfig, TableConfig};
@@ -37,6 +38,7 @@ const TIME_NAMES: &str = "changed_at commit_time commit_timestamp updated_at mod
 pub struct Feed {
     /// What its files are called, which names a table whose events do not.
     pub label: String,
+    pub first_file: String,
     pub source: SourceConfig,
     /// The files that are an export, from before the changes.
     pub initial: Option<String>,
@@ -73,9 +75,10 @@ pub fn survey(sample: &str, folder: &Path, options: &Options<'_>) -> Result<(Vec
     for chunk in chunks(&source, folder)? {
         let mut chunk = chunk.map_err(with_flag)?;
         let group =
-            Some(Group::of(&chunk.input)).filter(|group| groups.len() < GROUPS_MAX || groups.contains_key(group));
+            Some(Group::of(&chunk.input.path)).filter(|group| groups.len() < GROUPS_MAX || groups.contains_key(group));
         let feed = groups.entry(group.unwrap_or_default()).or_insert_with(|| Feed {
             label: String::new(),
+            first_file: chunk.input.path.clone(),
             initial: None,
             source: with_own_columns(source.clone(), &mut chunk),
             connect_decimals: format.connect_decimals,
@@ -95,7 +98,7 @@ pub fn survey(sample: &str, folder: &Path, options: &Options<'_>) -> Result<(Vec
         return Err(first_fault.unwrap_or_else(empty));
     }
     notes.extend(first_fault.map(|fault| format!("`silt sync` will stop at a bad record: {}", fault.message())));
-    Ok((groups::into_feeds(groups, sample), notes))
+    Ok((groups::into_feeds(groups, sample)?, notes))
 }
 
 fn chunks(source: &SourceConfig, folder: &Path) -> Result<impl Iterator<Item = Result<Chunk>> + use<>> {

@@ -133,20 +133,29 @@ fn files_with_different_names_and_columns_are_different_tables() {
 
 #[test]
 fn files_with_the_same_columns_are_one_table_only_if_they_have_one_subject() {
-    let cases: [([&str; 2], &[&str]); 7] = [
-        (["dbo_customers.csv", "dbo_suppliers.csv"], &["dbo_customers", "dbo_suppliers"]),
-        (["full_customers_list.csv", "customers_changes.csv"], &["customers"]),
-        (["2026-01-01/customers.csv", "2026-01-01/orders.csv"], &["customers", "orders"]),
-        (["orders.csv", "order_lines.csv"], &["order_lines", "orders"]),
-        (["orders/part-0.csv", "people/f3a9.csv"], &["orders", "people"]),
-        (["orders/dead1.csv", "orders/beef2.csv"], &["orders"]),
-        (["monday/a.csv", "tuesday/a.csv"], &["inbox"]),
+    let cases: [(&[&str], &[&str]); 13] = [
+        (&["dbo_customers.csv", "dbo_suppliers.csv"], &["dbo_customers", "dbo_suppliers"]),
+        (&["public.orders.csv", "public.people.csv"], &["public_orders", "public_people"]),
+        (&["full_customers.csv", "customers_changes.csv"], &["customers"]),
+        (&["orders-full.csv", "orders-changes-1.csv"], &["orders"]),
+        (&["2026-01-01/customers.csv", "2026-01-01/orders.csv"], &["customers", "orders"]),
+        (&["order.csv", "order-items.csv", "order lines.csv"], &["order", "order_items", "order_lines"]),
+        (&["parts.csv", "feed.csv", "ads.csv"], &["ads", "feed", "parts"]),
+        (&["orders__1.csv", "people_.csv", "items(2).csv"], &["items", "orders", "people"]),
+        (&["a,b_orders.csv", "a,b_orders_old.csv", "people.csv"], &["a_b_orders", "people"]),
+        (&["orders/east.csv", "orders/west.csv", "people/east.csv"], &["orders", "people"]),
+        (&["orders/part-0.csv", "people/f3a9.csv"], &["orders", "people"]),
+        (&["orders/ZINl91huSS6A.csv", "orders/qwerTYzxc.csv", "orders/beef2.csv"], &["orders"]),
+        (&["monday/a.csv", "tuesday/a.csv"], &["inbox"]),
     ];
     for (names, tables) in cases {
-        let sandbox = with_files(&names.map(|name| (name, "id,v\n1,a\n")));
+        let sandbox = with_files(&Vec::from_iter(names.iter().map(|name| (*name, "id,v\n1,a\n"))));
         sandbox.run(&["init", "inbox"]);
         let config: toml::Table = config(&sandbox).parse().unwrap();
         assert_eq!(config["tables"].as_table().unwrap().keys().collect::<Vec<_>>(), tables);
+        let report: serde_json::Value = serde_json::from_str(&sandbox.run(&["ingest", "--json"])).unwrap();
+        let read = report["tables"].as_array().unwrap().iter().map(|table| table["read"].as_u64().unwrap());
+        assert_eq!(read.sum::<u64>(), names.len() as u64, "{names:?}");
     }
 }
 
@@ -171,6 +180,15 @@ fn an_export_beside_its_changes_becomes_the_initial_load() {
         sandbox.run(&["sync"]);
         assert_eq!(sandbox.sql("SELECT id, v FROM orders ORDER BY id"), ["1,new", "2,kept"]);
     }
+}
+
+#[test]
+fn an_export_that_is_only_the_newest_file_is_read_in_its_turn() {
+    let sandbox =
+        with_files(&[("orders_2026-01-01.csv", "id,v\n1,old\n"), ("orders_snapshot_2026-02-01.csv", "id,v\n1,new\n")]);
+    sandbox.run(&["init", "inbox"]);
+    sandbox.run(&["sync"]);
+    assert_eq!(sandbox.sql("SELECT v FROM orders"), ["new"]);
 }
 
 #[test]
