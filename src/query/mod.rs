@@ -13,10 +13,11 @@ pub mod verify;
 
 use std::sync::Arc;
 
+use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::context::QueryPlanner;
 use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use datafusion::execution::{FunctionRegistry, SessionStateBuilder};
+use datafusion::optimizer::Analyzer;
 use datafusion::prelude::{SessionConfig, SessionContext};
 
 use self::catalog::Tables;
@@ -44,7 +45,6 @@ pub fn session(config: Arc<Config>, lake: Lake, means: Means) -> Result<SessionC
     let tables = Arc::new(Tables { config, lake, latest: latest::Latest::default() });
     let settings = SessionConfig::new().with_information_schema(true).with_extension(tables.clone());
     let mut context = bare_session(means, settings)?;
-    context.register_function_rewrite(Arc::new(Literals))?;
     datafusion_functions_json::register_all(&mut context)?;
     catalog::register(&context, &tables)?;
     functions::register(&context, &tables);
@@ -63,7 +63,7 @@ fn bare_session(means: Means, settings: SessionConfig) -> Result<SessionContext>
     settings.options_mut().execution.time_zone = Some("UTC".to_owned());
     let mut state = SessionStateBuilder::new_with_default_features()
         .with_config(settings)
-        .with_type_planner(Arc::new(Literals))
+        .with_analyzer_rules([vec![Arc::new(Literals) as _], Analyzer::new().rules].concat())
         .with_runtime_env(runtime(means.memory_bytes).build_arc()?);
     if let Some(cluster) = means.cluster {
         // A subquery's result cannot be shared between machines, so it is planned as a join.

@@ -5,11 +5,11 @@ use datafusion::error::DataFusionError;
 use datafusion::execution::SessionState;
 use datafusion::execution::context::SQLOptions;
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::sql::parser::Statement;
+use datafusion::sql::parser::{CopyToSource, CopyToStatement, Statement};
 use datafusion::sql::sqlparser::ast;
 
-use super::CATALOG;
 use super::catalog::Tables;
+use super::{CATALOG, literals};
 use crate::error::suggest;
 use crate::lake::Layer;
 use crate::{Error, Result};
@@ -18,12 +18,19 @@ pub fn read_only() -> Error {
     Error::input("the tables are read-only in SQL").hint("they change only through their sources and `silt sync`")
 }
 
-pub async fn plan(state: &SessionState, statement: Statement) -> Result<LogicalPlan> {
+pub async fn plan(state: &SessionState, mut statement: Statement) -> Result<LogicalPlan> {
     // These two need no table to be planned, or to be refused.
     if matches!(&statement, Statement::CreateExternalTable(_))
         || matches!(&statement, Statement::Statement(inner) if matches!(**inner, ast::Statement::Merge { .. }))
     {
         return Err(read_only());
+    }
+    match &mut statement {
+        Statement::Statement(inner) => literals::make_room_for_far_times(inner),
+        Statement::CopyTo(CopyToStatement { source: CopyToSource::Query(query), .. }) => {
+            literals::make_room_for_far_times(query)
+        }
+        _ => {}
     }
     let plan = state.statement_to_plan(statement).await.map_err(|error| explain(state, error))?;
     SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).verify_plan(&plan).map_err(|_| read_only())?;

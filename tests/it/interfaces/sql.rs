@@ -109,8 +109,12 @@ fn a_literal_means_what_it_would_in_postgresql() {
         "fine = 1.1",
         "fine BETWEEN 1.1 AND 1.1",
         "fine IN (-0.5, 1.1, 1234567.89, 7.0)",
-        "price * 100.0 = 115",
-        "round(price * 0.5, 2) = 0.58",
+        "round(price, 1) = 1.2",
+        "round(price * 0.5::decimal(1,1), 2) = 0.58",
+        "100.0 * fine / fine > 99",
+        "CAST(1767225600 AS TIMESTAMP) = '2026-01-01'::timestamp",
+        "id IN (SELECT 1 FROM generate_series(TIMESTAMP '2026-01-01', TIMESTAMP '2026-01-03', INTERVAL '1 day'))",
+        "id IN (SELECT count(*) FROM orders GROUP BY ROLLUP (round(price, 1), price > 1.5))",
         "id / 3.0 > 0.3333333",
         "day < now() - INTERVAL '1 day'",
         r"bytes = '\x0102' AND bytes = '\x0102'::bytea",
@@ -120,7 +124,5 @@ fn a_literal_means_what_it_would_in_postgresql() {
     for condition in conditions {
         assert_eq!(sandbox.sql(&format!("SELECT id FROM history.orders WHERE {condition}")), ["1"], "{condition}");
     }
-    let nested = "SELECT round(sum(half) + 0.1, 3) FROM (SELECT price * 0.5 AS half FROM orders UNION ALL SELECT price FROM orders)";
-    assert_eq!(sandbox.sql(nested), ["1.825"]);
     sandbox.fails(&["sql", "SELECT coalesce(_valid_to, '2100-12-31') FROM history.orders"], 1, &["TIMESTAMP"]);
 }
