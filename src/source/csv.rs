@@ -139,7 +139,8 @@ fn first_table(rows: Vec<(Vec<String>, usize)>, known: &[String]) -> Result<Opti
     let is_known = |field: &String| known.contains(&folded(field));
     let heads_rows = |pair: &&[(Vec<String>, usize)]| {
         let (names, below) = (&pair[0].0, &pair[1].0);
-        names.len() == below.len() && names.iter().any(is_known) && names.iter().all(|name| !name.is_empty())
+        let shared = names.iter().filter(|name| !name.is_empty() && last.iter().any(|own| folded(own) == folded(name)));
+        names.len() == below.len() && names.iter().any(is_known) && shared.count() > 1
     };
     if let Some(pair) = above.windows(2).find(heads_rows) {
         return Ok(Some(pair[0].clone()));
@@ -147,7 +148,8 @@ fn first_table(rows: Vec<(Vec<String>, usize)>, known: &[String]) -> Result<Opti
     let is_row = |(fields, _): &(Vec<String>, usize)| {
         let has_number = |(name, field): (&String, &String)| is_known(name) && Number::parse(field).is_some();
         fields.len() == last.len()
-            && fields.iter().filter(|field| !field.is_empty()).count() > 1
+            && fields.len() > 1
+            && fields.iter().all(|field| !field.is_empty())
             && last.iter().zip(fields).any(has_number)
     };
     match above.iter().any(is_row) {

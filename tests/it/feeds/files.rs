@@ -149,6 +149,12 @@ fn joined_files_lose_no_row_and_mix_no_column() {
     refused(rows, "1.csv", "id,v\n1,a\nid,v,w\n4,b,c\n5,b,c\n", &["1.csv", "line 3 is another header"]);
     refused(rows, "1.csv", "id,v,w\n1,a,b\nid,w,v\n2,c,d\n", &["line 3 is another header"]);
     refused(rows, "1.csv", "1,a\n2,b\nid,v\n3,c\n", &["above the header"]);
+    for title in ["ID,4711\nDate,2026-01-01\n\n", "Sorted by:,id\nRun by:,ann\n", "2026,Orders,\n"] {
+        assert_eq!(
+            super::rows(&synced(rows, "", &[("1.csv", &format!("{title}id,v,w\n1,a,b\n2,c,d\n"))])),
+            ["1,a", "2,c"]
+        );
+    }
     assert_eq!(super::rows(&synced(rows, "", &[("1.csv", "id,v\n1,a\nID,V\n2,b\n")])), ["1,a", "2,b"]);
 }
 
