@@ -1,5 +1,5 @@
 -- The lock keeps any change from slipping between a trigger's DROP and its CREATE.
-LOCK TABLES {{table}} WRITE;
+LOCK TABLES {{table}} WRITE{{each holders:, # WRITE}};
 DROP TRIGGER IF EXISTS {{on_insert}};
 DROP TRIGGER IF EXISTS {{on_update}};
 DROP TRIGGER IF EXISTS {{on_delete}};

@@ -16,7 +16,13 @@ DECLARE
     old_row jsonb := CASE WHEN TG_OP IN ('UPDATE', 'DELETE') THEN to_jsonb(OLD) END;
     new_row jsonb := CASE WHEN TG_OP IN ('UPDATE', 'INSERT') THEN to_jsonb(NEW) END;
     action text := lower(TG_OP);
-    same_key text := 'true';
+    -- The deepest trigger level at which this transaction has changed the table.
+    deepest text := 'silt.depth_' || TG_RELID;
+    depth int := COALESCE(NULLIF(current_setting(deepest, true), '')::int, 1);
+    has_key boolean := TG_NARGS > 1 AND COALESCE(new_row, old_row) ?& TG_ARGV[1:];
+    overtaken boolean := false;
+    must_look boolean := false;
+    look_up text;
     heir jsonb;
 BEGIN
     FOR part IN 1 .. TG_NARGS - 1 LOOP
@@ -25,17 +31,33 @@ BEGIN
             action := 'insert';
         END IF;
     END LOOP;
-    INSERT INTO {{log}} (table_name, operation, data) VALUES (TG_ARGV[0], action, COALESCE(new_row, old_row));
-    -- Under a deferrable key, another row may have taken the old key already, and the delete must not undo that.
-    IF action <> 'update' AND TG_NARGS > 1 AND old_row ?& TG_ARGV[1:] THEN
-        IF EXISTS (SELECT FROM pg_index WHERE indrelid = TG_RELID AND NOT indimmediate) THEN
-            FOR part IN 1 .. TG_NARGS - 1 LOOP
-                same_key := format('%s AND heir.%2$I = ($1).%2$I', same_key, TG_ARGV[part]);
-            END LOOP;
-            EXECUTE format('SELECT to_jsonb(heir.*) FROM %s heir WHERE %s', TG_RELID::regclass, same_key)
-            INTO heir USING OLD;
-            INSERT INTO {{log}} (table_name, operation, data) SELECT TG_ARGV[0], 'insert', heir WHERE heir IS NOT NULL;
-        END IF;
+    -- What another trigger has done to the table since is logged already, and an older row must not undo it.
+    IF pg_trigger_depth() > depth THEN
+        PERFORM set_config(deepest, pg_trigger_depth()::text, true);
+    ELSIF pg_trigger_depth() < depth AND has_key THEN
+        overtaken := has_table_privilege(TG_RELID, 'SELECT') AND NOT row_security_active(TG_RELID);
+    END IF;
+    -- Under a deferrable key too, another row may have taken the old key already.
+    IF action <> 'update' AND old_row IS NOT NULL AND has_key THEN
+        must_look := overtaken OR EXISTS (SELECT FROM pg_index WHERE indrelid = TG_RELID AND NOT indimmediate);
+    END IF;
+    IF overtaken OR must_look THEN
+        look_up := format('SELECT to_jsonb(heir.*) FROM ONLY %s heir WHERE true', TG_RELID::regclass);
+        FOR part IN 1 .. TG_NARGS - 1 LOOP
+            look_up := format('%s AND heir.%2$I = ($1).%2$I', look_up, TG_ARGV[part]);
+            -- A null matches no row, which would pass for one that is gone.
+            overtaken := overtaken AND new_row -> TG_ARGV[part] IS DISTINCT FROM 'null';
+        END LOOP;
+    END IF;
+    IF overtaken AND new_row IS NOT NULL THEN
+        EXECUTE look_up INTO new_row USING NEW;
+    END IF;
+    IF new_row IS NOT NULL OR TG_OP IN ('DELETE', 'TRUNCATE') THEN
+        INSERT INTO {{log}} (table_name, operation, data) VALUES (TG_ARGV[0], action, COALESCE(new_row, old_row));
+    END IF;
+    IF must_look THEN
+        EXECUTE look_up INTO heir USING OLD;
+        INSERT INTO {{log}} (table_name, operation, data) SELECT TG_ARGV[0], 'insert', heir WHERE heir IS NOT NULL;
     END IF;
     RETURN NULL;
 END

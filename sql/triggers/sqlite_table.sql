@@ -6,7 +6,7 @@ DROP TRIGGER IF EXISTS {{on_delete}};
 -- A newer trigger fires first, and may change the row again. So the row is logged as it now is, and not as NEW has it.
 CREATE TRIGGER {{on_insert}} AFTER INSERT ON {{table}} BEGIN
     INSERT INTO {{log}} (table_name, operation, data) SELECT {{name}}, 'insert', {{stored_row}}
-    FROM {{table}} AS stored WHERE 1{{each identity: AND stored.# IS NEW.#}};
+    FROM {{table}} AS stored WHERE 1{{each address: AND stored.# IS NEW.#}};
 END;
 
 CREATE TRIGGER {{on_delete}} AFTER DELETE ON {{table}} BEGIN
@@ -21,6 +21,6 @@ CREATE TRIGGER {{on_update}} AFTER UPDATE ON {{table}} BEGIN
         WHERE 1{{each identity: AND stored.# IS OLD.#}}{{each key: AND stored.# IS OLD.# COLLATE BINARY}});
     INSERT INTO {{log}} (table_name, operation, data) SELECT {{name}},
         CASE WHEN 0{{each key: OR OLD.# IS NOT NEW.# COLLATE BINARY}} THEN 'insert' ELSE 'update' END, {{stored_row}}
-    FROM {{table}} AS stored WHERE 1{{each identity: AND stored.# IS NEW.#}};
+    FROM {{table}} AS stored WHERE 1{{each address: AND stored.# IS NEW.#}};
 END;
 COMMIT;

@@ -122,7 +122,8 @@ fn script(
         let key = key_of(&relation, Some(&options.key).filter(|key| !key.is_empty()).or(configured))?;
         let log =
             if options.log_per_table { &format!("{table}_changes") } else { options.log.as_deref().unwrap_or(log) };
-        let template = template_for(&relation, &key, &log_name(database.as_mut(), server, log)?)?;
+        let log = log_name(database.as_mut(), server, log)?;
+        let template = template_for(database.as_mut(), &relation, &key, &log)?;
         parts.extend([template.fill(for_log), template.fill(for_table)]);
     }
     Ok(Vec::from_iter(parts).join("\n\n"))
@@ -157,21 +158,30 @@ fn log_name(database: &mut dyn Database, server: Server, log: &str) -> Result<Na
     Ok(name)
 }
 
-fn template_for(relation: &Relation, key: &[String], log: &Name) -> Result<Template> {
+fn template_for(database: &mut dyn Database, relation: &Relation, key: &[String], log: &Name) -> Result<Template> {
     let (name, server) = (&relation.name, relation.name.server);
     if name.table == log.table && name.schema == log.schema {
         return Err(Error::config(format!("`{name}` would be its own log")).hint("name another table with `--log`"));
     }
     // A trigger belongs to its table in PostgreSQL, and to the schema elsewhere.
-    let trigger = |event: &str| {
+    let in_schema =
+        |table| Name { server, schema: name.schema.clone().filter(|_| server == Server::Mysql), table }.quoted();
+    let trigger_name = |event: &str| {
         let mut whole = format!("silt_{event}_{}", name.table);
         if whole.len() > NAME_BYTES_MAX {
             whole = format!("silt_{event}_{:x}", xxhash_rust::xxh3::xxh3_64(name.table.as_bytes()));
         }
-        Name { server, schema: name.schema.clone().filter(|_| server == Server::Mysql), table: whole }.quoted()
+        whole
     };
+    let trigger = |event: &str| in_schema(trigger_name(event));
+    let holders = database.holders_of(&["insert", "update", "delete"].map(trigger_name), name)?;
     let identity = Some(relation.primary_key()).filter(|key| !key.is_empty()).unwrap_or(vec!["_rowid_".to_owned()]);
+    let has_rowid =
+        server == Server::Sqlite && database.rows(&format!("SELECT _rowid_ FROM {} LIMIT 0", name.quoted())).is_ok();
+    let address = if has_rowid { vec!["_rowid_".to_owned()] } else { identity.clone() };
     Ok(Template::default()
+        .with_list("holders", holders.into_iter().map(in_schema))
+        .with_list("address", address.iter().map(|column| identifier(server, column)))
         .with_list("identity", identity.iter().map(|column| identifier(server, column)))
         .with("stored_row", row_as_json(relation, "stored"))
         .with("log", log.quoted())

@@ -132,6 +132,10 @@ impl TableConfig {
         map.iter().find(|(name, _)| self.column_id(name) == self.column_id(column)).map(|(_, value)| value)
     }
 
+    pub fn hides(&self, column: &str) -> bool {
+        self.lists(self.mask.keys().chain(&self.exclude), column)
+    }
+
     pub fn hides_columns(&self) -> bool {
         !self.exclude.is_empty() || !self.mask.is_empty()
     }

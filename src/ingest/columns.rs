@@ -8,10 +8,11 @@ use arrow::datatypes::{DataType, Field, Schema};
 use indexmap::IndexMap;
 
 use super::prepare::Prepared;
-use super::state::source_fields;
+use super::state::{RawState, source_fields};
 use crate::change::time::Tz;
 use crate::change::{types, unsent};
-use crate::format::typing::{Evidence, Reading};
+use crate::config::TableConfig;
+use crate::format::typing::{Cells, Evidence, Kind, Reading};
 use crate::format::{Changes, Column, Faults, Values, check_width, local};
 use crate::{Error, Result};
 
@@ -29,6 +30,25 @@ impl Columns {
 
     pub fn has(&self, id: &str) -> bool {
         self.0.contains_key(id)
+    }
+
+    /// Stops at a row that has new columns in place of just as many hidden ones, as it would if the source had
+    /// renamed them. `row` has the folded names of its columns, those excluded too.
+    pub fn check_none_is_unhidden(&self, row: &[String], state: &RawState, table: &TableConfig) -> Result<()> {
+        let is_new = |id: &&String| !self.has(id) && !table.hides(id) && !table.lists(table.rename.keys(), id);
+        let new: Vec<_> = row.iter().filter(is_new).collect();
+        if new.is_empty() {
+            return Ok(());
+        }
+        let gone: Vec<_> = self.0.keys().chain(&state.excluded).filter(|id| !row.contains(id)).collect();
+        match gone.len() == new.len() && gone.iter().all(|id| table.hides(id)) {
+            true => Err(Error::stopped(format!("`{}` has come as the hidden `{}` has gone, and may be it under a new name", new[0], gone[0]))
+                .hint(format!(
+                    "if so, set `rename = {{ {0} = \"{1}\" }}`, and if not, `rename = {{ {0} = \"{0}\" }}`; then run `silt rebuild`",
+                    new[0], gone[0]
+                ))),
+            false => Ok(()),
+        }
     }
 
     /// Makes room for these changes, and gives their columns the names that the table already uses.
@@ -93,7 +113,8 @@ fn declare(
         let mut faults = Faults::new();
         let declared = Reading::Plain(field.data_type().clone()).read(cells, zone, &mut faults)?;
         let own = || Reading::Plain(evidence.data_type()).read(cells, zone, &mut Faults::new());
-        column.values = Values::Typed(if faults.is_empty() { declared } else { own()? });
+        column.values =
+            Values::Typed(if faults.is_empty() && !would_alter(cells, field.data_type()) { declared } else { own()? });
     }
     let (old, new) = (field.data_type(), column.array().data_type());
     if known.is_some_and(|known| known.is_empty() || (known.is_open() && known.fits(new))) {
@@ -107,6 +128,21 @@ fn declare(
             types::name(old),
             types::name(new)
         )))
+    })
+}
+
+/// Whether JSON values that this type can read are those of a wider one, as after the source's column was altered.
+fn would_alter(cells: &Cells, declared: &DataType) -> bool {
+    let is_code = |text: &str| matches!(text.as_bytes(), [b'0', b'0'..=b'9', ..] | [b'+', ..]);
+    let outgrows_float = |text: &str| {
+        // A float is printed in its own fewest digits, or in those of the double that equals it.
+        text.parse::<f64>()
+            .is_ok_and(|double| f64::from(double as f32) != double && (double as f32).to_string() != double.to_string())
+    };
+    cells.iter().any(|(kind, text)| match kind {
+        Kind::Text => declared.is_numeric() && is_code(text),
+        Kind::Number => *declared == DataType::Float32 && outgrows_float(text),
+        _ => false,
     })
 }
 

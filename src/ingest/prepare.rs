@@ -41,6 +41,8 @@ pub struct Prepared {
     /// For each column that is still text.
     pub evidence: Vec<Option<Evidence>>,
     pub excluded: Vec<String>,
+    /// If the table hides columns, those that the last whole row mentions.
+    pub last_row: Vec<String>,
     /// Each row's key, hashed, in a file that holds the whole table.
     pub keys: Vec<u128>,
 }
@@ -61,6 +63,7 @@ impl Plan<'_> {
         let key = self.key.clone().or_else(|| changes.key.as_deref().map(<[String]>::to_vec)).unwrap_or_default();
         let mut faults = Faults::new();
         mark_omitted_as_unsent(&mut changes);
+        let last_row = if self.table.hides_columns() { self.columns_of_last_row(&changes, format) } else { Vec::new() };
         let (columns, excluded) = self.shape(std::mem::take(&mut changes.frame.columns), format, &mut faults)?;
         changes.frame.columns = columns;
         self.take_declared_time(&mut changes)?;
@@ -75,7 +78,28 @@ impl Plan<'_> {
             Values::Cells(cells, _) => Some(Evidence::of(cells, self.table.lists(&key, &column.name))),
             Values::Typed(_) => None,
         });
-        Ok(Prepared { evidence: evidence.collect(), changes, excluded, keys })
+        Ok(Prepared { evidence: evidence.collect(), changes, excluded, last_row, keys })
+    }
+
+    fn is_image_of_hidden(&self, column: &Column, format: &Format) -> bool {
+        format
+            .before_prefix
+            .and_then(|prefix| column.name.strip_prefix(prefix))
+            .is_some_and(|name| self.table.hides(name))
+    }
+
+    fn columns_of_last_row(&self, changes: &Changes, format: &Format) -> Vec<String> {
+        let is_whole = |&row: &usize| !changes.sparse[row] && !matches!(changes.ops[row], Op::Delete | Op::Truncate);
+        let Some(row) = (0..changes.len()).rfind(is_whole) else { return Vec::new() };
+        let is_absent =
+            |column: &Column| matches!(&column.values, Values::Cells(cells, _) if cells.kinds()[row] == Kind::Absent);
+        changes
+            .frame
+            .columns
+            .iter()
+            .filter(|column| !is_absent(column) && !self.is_image_of_hidden(column, format))
+            .map(|column| self.table.column_id(&column.name))
+            .collect()
     }
 
     /// Excludes, types, masks and renames columns. Also returns the names of those excluded.
@@ -90,6 +114,9 @@ impl Plan<'_> {
             let (id, source_name) = (self.table.column_id(&column.name), column.name.clone());
             if self.table.lists(&self.table.exclude, &column.name) {
                 excluded.push(id);
+                continue;
+            }
+            if self.is_image_of_hidden(&column, format) {
                 continue;
             }
             let first_fault = faults.len();

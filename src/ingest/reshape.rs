@@ -13,7 +13,7 @@ use serde_json::Value;
 use super::erased;
 use super::mask::Masker;
 use super::prepare::{Plan, long_positions};
-use super::sink::final_positions;
+use super::sink::piece::final_positions;
 use super::spelling;
 use super::state::{RawState, Settings, source_fields};
 use crate::change::columns::{self as ours, folded};

@@ -1,30 +1,29 @@
 //! One raw table while a run appends to it.
 
 pub(super) mod neighbours;
+pub(super) mod piece;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use arrow::array::{
-    Array, ArrayRef, BooleanArray, Int64Array, RecordBatch, StringArray, StringBuilder, TimestampMicrosecondArray,
-};
+use arrow::array::{Array, Int64Array, StringArray, StringBuilder};
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use rayon::prelude::*;
 
 use self::neighbours::Export;
+use self::piece::Piece;
 use super::Ingested;
-use super::columns::{Columns, lossy, unsent_names};
+use super::columns::{Columns, lossy};
 use super::erased::{self, Erased};
 use super::mask::Masker;
 use super::prepare::{Plan, Prepared};
 use super::spelling;
 use super::state::{ARRIVALS, RawState, Settings, source_fields};
 use crate::change::columns::{self as ours, field};
-use crate::change::position::{self, Phase, Position, Step};
+use crate::change::position::{Phase, Position, Step};
 use crate::change::{Op, types};
 use crate::config::{Deletes, NullKeeps, SchemaChanges, SourceConfig, TableConfig};
 use crate::error::suggest;
-use crate::format::typing::Evidence;
 use crate::format::{Changes, Context, Mark};
 use crate::lake::{Draft, Table, Writer};
 use crate::source::{Input, Reader};
@@ -48,15 +47,6 @@ pub struct Sink<'a> {
     columns_seen: BTreeSet<String>,
     bookmark_moved: bool,
     export: Option<Export>,
-}
-
-/// Changes that have their place in the order of ingest.
-struct Piece {
-    changes: Changes,
-    input: Arc<Input>,
-    first_arrival: i64,
-    /// By row, for the few events that complete a snapshot.
-    clears_below: Vec<(usize, String)>,
 }
 
 impl<'a> Sink<'a> {
@@ -112,9 +102,17 @@ impl<'a> Sink<'a> {
 
     pub(super) fn take_in(&mut self, mut prepared: Prepared, input: &Arc<Input>, is_export: bool) -> Result<()> {
         self.place_in_context(&mut prepared, input)?;
-        let Some(first_line) = prepared.changes.frame.lines.first().copied() else { return Ok(()) };
+        let Some(first_line) = prepared.changes.frame.lines.first().copied() else {
+            // An empty table still has types, which the text of its later changes would not give.
+            return if is_export {
+                self.columns.admit(&mut prepared, &mut self.state.inferred, self.source.zone())
+            } else {
+                Ok(())
+            };
+        };
         let admitted = self
             .identify(&prepared.changes)
+            .and_then(|()| self.columns.check_none_is_unhidden(&prepared.last_row, &self.state, self.table))
             .and_then(|()| self.columns.admit(&mut prepared, &mut self.state.inferred, self.source.zone()));
         admitted.map_err(|error| error.at(format!("{}:{first_line}", input.name)))?;
         let Prepared { mut changes, excluded, .. } = prepared;
@@ -294,7 +292,11 @@ impl<'a> Sink<'a> {
         if self.table.schema_changes == SchemaChanges::Stop && was.has_whole_rows {
             let change = source_fields(&new).find_map(|field| match old.field_with_name(field.name()) {
                 Err(_) => Some(format!("column `{}` is new", field.name())),
-                Ok(old) if old == field.as_ref() || was.is_untyped(old.name()) => None,
+                Ok(old)
+                    if old == field.as_ref() || was.inferred.get(old.name()).is_some_and(|known| known.is_open()) =>
+                {
+                    None
+                }
                 Ok(old) => Some(format!(
                     "column `{}` was {} and is now {}",
                     old.name(),
@@ -357,70 +359,4 @@ impl<'a> Sink<'a> {
         self.state.save(&mut self.draft)?;
         Ok(Ingested { raw: self.draft.commit("WRITE")?, events: self.events, columns: self.columns_seen })
     }
-}
-
-impl Piece {
-    fn to_batch(
-        &self,
-        columns: &Columns,
-        inferred: &BTreeMap<String, Evidence>,
-        source: &SourceConfig,
-        batch_id: i64,
-        now_micros: i64,
-    ) -> Result<RecordBatch> {
-        let (changes, rows) = (&self.changes, self.changes.len());
-        let times: Vec<i64> = changes.times.iter().map(|time| time.unwrap_or(now_micros)).collect();
-        let positions = final_positions(&changes.positions, self.first_arrival.., &times, &source.epochs);
-        let mut clears_below = StringBuilder::new();
-        for (row, op) in changes.ops.iter().enumerate() {
-            match self.clears_below.iter().find(|(at, _)| *at == row) {
-                Some((_, floor)) => clears_below.append_value(position::in_epoch(floor, &source.epochs, times[row])),
-                None => clears_below.append_option((*op == Op::Truncate).then(|| positions.value(row))),
-            }
-        }
-        let times: ArrayRef = Arc::new(TimestampMicrosecondArray::from(times).with_timezone("UTC"));
-        let own: [(&str, ArrayRef); 14] = [
-            (ours::OP, Arc::new(StringArray::from_iter_values(changes.ops.iter().map(|op| op.letter())))),
-            (ours::POSITION, Arc::new(positions)),
-            (ours::CHANGED_AT, times.clone()),
-            (ours::BATCH_ID, Arc::new(Int64Array::from_value(batch_id, rows))),
-            (
-                ours::ARRIVAL,
-                Arc::new(Int64Array::from_iter_values(self.first_arrival..self.first_arrival + rows as i64)),
-            ),
-            (ours::INPUT, Arc::new(StringArray::new_repeated(&self.input.name, rows))),
-            (ours::LINE, Arc::new(Int64Array::from_iter_values(changes.frame.lines.iter().map(|&line| line as i64)))),
-            (ours::UNSENT, unsent_names(changes)),
-            (ours::LSN, Arc::new(changes.lsns.clone())),
-            (ours::CLEARS_BELOW, Arc::new(clears_below.finish())),
-            (ours::SPELLING, spelling::of_changes(changes, inferred)),
-            (ours::VALID_FROM, times),
-            (ours::IS_CURRENT, Arc::new(BooleanArray::from(arrow::buffer::BooleanBuffer::new_set(rows)))),
-            (ours::DELETED, Arc::new(BooleanArray::from(arrow::buffer::BooleanBuffer::new_unset(rows)))),
-        ];
-        let own = own.map(|(name, array)| (name.to_owned(), array));
-        Ok(RecordBatch::try_from_iter(columns.typed(changes, source.zone())?.into_iter().chain(own))?)
-    }
-}
-
-/// Gives each position its epoch, and an event with none its place in the order of ingest.
-pub(super) fn final_positions(
-    given: &StringArray,
-    arrivals: impl Iterator<Item = i64>,
-    times: &[i64],
-    epochs: &[i64],
-) -> StringArray {
-    if given.null_count() == 0 && epochs.is_empty() {
-        return given.clone();
-    }
-    let (mut positions, mut by_arrival) =
-        (StringBuilder::with_capacity(given.len(), given.len() * 16), Position::default());
-    for ((given, arrival), &time) in given.iter().zip(arrivals).zip(times) {
-        let position = given.unwrap_or_else(|| by_arrival.begin(Phase::Stream).integer(arrival).finish(Step::Change));
-        match epochs.is_empty() {
-            true => positions.append_value(position),
-            false => positions.append_value(position::in_epoch(position, epochs, time)),
-        }
-    }
-    positions.finish()
 }

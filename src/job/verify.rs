@@ -11,6 +11,7 @@ use crate::lake::store::{Local, wait};
 use crate::lake::{self, Lake, Layer, Table};
 use crate::merge::{Applied, Shape};
 use crate::query::verify;
+use crate::source::live;
 use crate::{Error, Result};
 
 impl Project {
@@ -50,8 +51,11 @@ impl Project {
             return Err(Error::config("an export is of one table").hint("name it with `--table`"));
         }
         // A path on the command line starts where the user is, and not at the config.
-        let export =
-            if export.contains("://") { export.to_owned() } else { std::path::absolute(export)?.display().to_string() };
+        let export = if export.contains("://") || live::names_table(export) {
+            export.to_owned()
+        } else {
+            std::path::absolute(export)?.display().to_string()
+        };
         Ok(self.for_each_table(|table, report, _| {
             let current = self.lake.open(Layer::Current, &table.name)?;
             if !current.exists() {
@@ -72,7 +76,8 @@ impl Project {
             report.differences.insert(Layer::Current.name(), differences);
             verdict(
                 report,
-                &export,
+                // A URL may hold a password.
+                if live::names_table(&export) { "its source" } else { &export },
                 "check the `types` of that key's columns; if they are right and the source was at rest, events are missing: take a new snapshot",
             )
         }))

@@ -124,7 +124,7 @@ impl Decoder<'_> {
     }
 
     fn flat(&self, mut frame: Frame, mut rejects: Vec<Reject>) -> Result<Decoded> {
-        if frame.len() == 0 && !self.source.has_whole_files() {
+        if frame.len() == 0 && !self.source.has_whole_files() && !matches!(self.chunk.body, Body::Rows(_)) {
             return Ok(Decoded { rejects, ..Decoded::default() });
         }
         self.check_upserts(&frame)?;

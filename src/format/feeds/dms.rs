@@ -14,10 +14,13 @@ use crate::format::{Changes, Column, Faults, Frame};
 use crate::source::Input;
 use crate::{Error, Result};
 
+const BEFORE: &str = "BI_";
+
 pub const FORMAT: Format = Format {
     flat: Some(read_file),
     envelopes: Some(|source| Box::new(Messages(Order::of(source)))),
     null: "NULL",
+    before_prefix: Some(BEFORE),
     signs: &[&["metadata.record-type"]],
     ..Format::named("dms")
 };
@@ -119,7 +122,7 @@ impl Row for Image<'_> {
         let Some(data) = self.0 else { return };
         for (name, value) in data.fields() {
             // A column of the table's own may start with the prefix too.
-            let old = name.strip_prefix("BI_").filter(|column| data.has(column));
+            let old = name.strip_prefix(BEFORE).filter(|column| data.has(column));
             if old.is_some() == self.1 {
                 field(old.unwrap_or(&name), Cell::of_json(value));
             }

@@ -100,6 +100,8 @@ pub struct Format {
     pub log_based: bool,
     /// Whether a decimal with no schema may be in base64.
     pub connect_decimals: bool,
+    /// What starts the name of a column that may hold another's value from before the change.
+    pub before_prefix: Option<&'static str>,
 }
 
 /// Reads nested records one at a time.
@@ -127,6 +129,7 @@ impl Format {
             signs: &[],
             log_based: false,
             connect_decimals: false,
+            before_prefix: None,
         }
     }
 

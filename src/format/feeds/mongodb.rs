@@ -70,7 +70,8 @@ impl Envelopes for Mongo {
             // A shard key may be a path into a document.
             row.retain(|(name, _)| whole.is_some() || !name.contains('.'));
             if let Some(delta) = delta {
-                let setting = "watch with `fullDocument: \"updateLookup\"` or \"required\"";
+                let setting =
+                    "watch with `fullDocument: \"required\"`; \"updateLookup\" gives null once the document is deleted";
                 patch(&mut row, delta, delta.get("updatedFields"), whole.is_none().then_some(setting))?;
             }
             let cluster = value.get("clusterTime").map(|time| time.get("$timestamp").unwrap_or(time));

@@ -33,6 +33,7 @@ for_each_database!(
     a_snapshot_is_followed_by_the_stream,
     init_finds_every_keyed_table_and_keeps_no_password,
     awkward_names_stay_names,
+    a_table_is_compared_with_its_source_and_no_password_is_shown,
     a_table_that_has_lost_its_triggers_is_named,
     triggers_find_every_table_and_name_the_right_spelling,
     one_log_feeds_tables_at_different_bookmarks,
@@ -76,9 +77,21 @@ fn init_finds_every_keyed_table_and_keeps_no_password(kind: Kind) {
 fn a_table_that_has_lost_its_triggers_is_named(kind: Kind) {
     let db = Database::audited(kind);
     assert!(!db.silt.fails(&["sync"], 0, &[]).contains("triggers"));
-    db.run(&format!("DROP TABLE orders; {ORDERS}"));
-    // MySQL shows a table's triggers only to those who may change them.
-    assert_eq!(db.silt.fails(&["sync"], 0, &[]).contains("`orders` has no triggers"), kind != Kind::Mysql);
+    db.run("ALTER TABLE orders RENAME TO old_orders; CREATE TABLE orders (id int, v text, CONSTRAINT anew PRIMARY KEY (id))");
+    db.silt.fails(&["sync"], 0, &["`orders` has no triggers"]);
+    db.install_triggers(&[]);
+    db.run("INSERT INTO orders VALUES (1, 'a')");
+    assert_eq!(db.synced(), ["1,a"]);
+}
+
+fn a_table_is_compared_with_its_source_and_no_password_is_shown(kind: Kind) {
+    let db = Database::audited(kind);
+    db.run("INSERT INTO orders VALUES (1, 'a')");
+    db.synced();
+    db.silt.run(&["verify", "--against", "table:orders"]);
+    db.run("UPDATE orders SET v = 'b'");
+    let error = db.silt.fails(&["verify", "--against", &format!("{}#orders", db.url)], 1, &["differs from its source"]);
+    assert!(!error.contains("secret"));
 }
 
 fn awkward_names_stay_names(kind: Kind) {

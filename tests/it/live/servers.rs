@@ -118,6 +118,57 @@ fn rows_that_pass_through_each_others_keys_all_arrive() {
 
 #[test]
 #[ignore = "needs PostgreSQL"]
+fn what_the_applications_triggers_do_to_a_row_is_not_undone() {
+    let db = Database::audited(Kind::Postgres);
+    db.run(
+        "CREATE FUNCTION meddle() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+             IF NEW.v = 'fix' THEN UPDATE orders SET v = 'fixed' WHERE id = NEW.id;
+             ELSIF NEW.v = 'drop' THEN DELETE FROM orders WHERE id = NEW.id;
+             ELSIF TG_OP = 'DELETE' AND OLD.v = 'stay' THEN INSERT INTO orders VALUES (OLD.id, 'back');
+             END IF;
+             RETURN NULL;
+         END $$;
+         CREATE TRIGGER app AFTER INSERT OR DELETE ON orders FOR EACH ROW EXECUTE FUNCTION meddle()",
+    );
+    db.run("INSERT INTO orders VALUES (1, 'fix'), (2, 'drop'), (3, 'stay'), (4, 'plain')");
+    db.run("DELETE FROM orders WHERE id = 3; UPDATE orders SET id = 5 WHERE id = 4");
+    assert_eq!(db.synced(), ["1,fixed", "3,back", "5,plain"]);
+    assert_eq!(db.silt.sql("SELECT v FROM history.orders WHERE id = 1"), ["fixed"]);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn an_empty_table_has_its_types_and_they_widen_when_the_sources_do() {
+    let db = Database::new(Kind::Postgres, AUDIT, "");
+    db.run("CREATE TABLE orders (id int, v int, at timestamptz, b bytea, f real, PRIMARY KEY (id) INCLUDE (v))");
+    db.configure(AUDIT, "key = 'id'\ninitial = 'table:orders'");
+    assert!(!db.silt.run(&["triggers", "--url", &db.url]).contains("'v'"));
+    db.install_triggers(&[]);
+    assert!(db.synced().is_empty());
+    db.run("INSERT INTO orders VALUES (1, 10115, '2026-01-01Z', 'a', 1.1)");
+    db.synced();
+    db.silt.run(&["verify", "--against", "table:orders"]);
+    assert_eq!(
+        db.silt.sql("SELECT at - INTERVAL '1 day', arrow_typeof(f) FROM orders"),
+        ["2025-12-31T00:00:00Z,Float32"]
+    );
+    db.run("ALTER TABLE orders ALTER v TYPE text, ALTER f TYPE float8; INSERT INTO orders (id, v, f) VALUES (2, '01067', 1234567.891234)");
+    assert_eq!(db.synced(), ["1,10115", "2,01067"]);
+    assert_eq!(db.silt.sql("SELECT f FROM orders ORDER BY id"), ["1.1", "1234567.891234"]);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_row_dated_infinity_holds_up_no_polling() {
+    let db = Database::new(Kind::Postgres, "format = 'rows'\ntable = 'orders'\ntime = 'at'", "key = 'id'");
+    db.run("CREATE TABLE orders (id int PRIMARY KEY, v text, at timestamptz); INSERT INTO orders VALUES (1, 'a', 'infinity')");
+    db.synced();
+    db.run("INSERT INTO orders VALUES (2, 'b', now())");
+    assert_eq!(db.synced(), ["1,a", "2,b"]);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
 fn tables_of_one_name_in_two_schemas_are_never_mixed() {
     let db = Database::audited(Kind::Postgres);
     db.run("CREATE SCHEMA sales; CREATE TABLE sales.orders (LIKE orders INCLUDING ALL)");

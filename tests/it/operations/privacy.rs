@@ -254,3 +254,30 @@ fn no_new_type_lets_an_erased_key_back_in() {
     sandbox.write("inbox/2.csv", "id,v\nnever,b\n2026-01-31 10:00,a\n");
     sandbox.fails(&["sync"], 1, &["keys have been erased"]);
 }
+
+#[test]
+fn a_hidden_column_that_the_source_renames_stops_the_table_until_it_is_named() {
+    for (hidden, rename, shown) in
+        [("mask = { email = 'hash' }", "email", false), ("exclude = ['email']", "mail", true)]
+    {
+        let table = format!("key = 'id'\n{hidden}");
+        let sandbox = synced_csv(&table, "id,email\n1,a@x\n");
+        sandbox.write("inbox/2.jsonl", "{\"id\":1,\"email\":\"b@x\"}\n{\"id\":2,\"mail\":\"hush@x\"}\n");
+        sandbox.fails(&["sync"], 1, &["`mail` has come as the hidden `email` has gone"]);
+        sandbox.configure(ROWS, &format!("{table}\nrename = {{ mail = '{rename}' }}"));
+        sandbox.run(&["rebuild"]);
+        sandbox.run(&["sync"]);
+        assert_eq!(stored_text(&sandbox).contains("hush@x"), shown);
+    }
+}
+
+#[test]
+fn a_before_image_of_a_hidden_column_is_not_stored() {
+    let sandbox = Sandbox::new("format = 'dms'", "key = 'id'\nmask = { email = 'hash' }");
+    sandbox.write("inbox/shop/orders/20260101-101500123.csv", "Op,id,email,BI_email\nU,1,new,hush@x\n");
+    let message = r#"{"data":{"id":1,"BI_email":"hush@x"},"metadata":{"record-type":"data","operation":"update"}}"#;
+    sandbox.write("inbox/z.jsonl", message);
+    sandbox.run(&["sync"]);
+    assert_eq!(sandbox.sql("SELECT count(*) FROM raw.orders"), ["2"]);
+    assert!(!stored_text(&sandbox).contains("hush@x"));
+}

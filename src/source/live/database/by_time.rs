@@ -46,7 +46,7 @@ pub fn read(
     let look_back = poll.source.look_back.map_or(LOOK_BACK_SECONDS, |span| span.as_secs().min(1 << 34) as i64);
     let slots = Slots::new(poll, (look_back / SLOTS).max(1));
     let latest = poll.database.value(&poll.relation.aggregate(&format!("MAX({})", poll.cursor()), "1 = 1"))?;
-    let count = latest.as_ref().and_then(|latest| latest.parse::<f64>().ok());
+    let count = latest.as_ref().and_then(|latest| latest.parse::<f64>().ok()).filter(|count| count.is_finite());
     let per_second = count.map(|count| match Unit::of_recent(count as i64) {
         Unit::Millis => 1_000,
         Unit::Micros => 1_000_000,

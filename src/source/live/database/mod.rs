@@ -59,6 +59,11 @@ pub trait Database {
         Ok(false)
     }
 
+    /// The other tables that hold triggers with these names, as a table that was renamed out of the way does.
+    fn holders_of(&mut self, _triggers: &[String], _table: &Name) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
     /// The rows of a small query.
     fn rows(&mut self, sql: &str) -> Result<Vec<Vec<Option<String>>>> {
         let mut rows = Vec::new();
@@ -249,7 +254,11 @@ pub fn read_whole(address: &Address, table: &str, tables: &Arc<[usize]>, out: &O
     let mut database = address.connect()?;
     let relation = Relation::describe(database.as_mut(), Name::new(address.server()?, table))?;
     let mut sent = 0;
-    database.query(&relation.select("1 = 1"), &mut |page| relation.send(&page, &mut sent, tables, out))
+    database.query(&relation.select("1 = 1"), &mut |page| relation.send(&page, &mut sent, tables, out))?;
+    match sent {
+        0 => out.send(Input::named(relation.name.to_string()), 1, Page::empty(&relation).body(&relation)?, tables),
+        _ => Ok(()),
+    }
 }
 
 #[derive(Default, Deserialize, PartialEq, Serialize)]

@@ -123,6 +123,27 @@ impl Database for Mysql {
         ))
     }
 
+    /// Triggers are shown only to those who may change them, so it takes sight of one of ours to know.
+    fn lacks_triggers(&mut self, table: &Name) -> Result<bool> {
+        let schema = table.schema.as_ref().map_or("DATABASE()".to_owned(), |schema| literal(Server::Mysql, schema));
+        let holders = self.values(&format!(
+            "SELECT event_object_table FROM information_schema.triggers
+             WHERE trigger_schema = {schema} AND trigger_name LIKE 'silt%'"
+        ))?;
+        Ok(!holders.is_empty() && !holders.iter().any(|holder| holder.eq_ignore_ascii_case(&table.table)))
+    }
+
+    fn holders_of(&mut self, triggers: &[String], table: &Name) -> Result<Vec<String>> {
+        let quoted = |text: &String| literal(Server::Mysql, text);
+        self.values(&format!(
+            "SELECT DISTINCT event_object_table FROM information_schema.triggers
+             WHERE trigger_schema = {} AND trigger_name IN ({}) AND event_object_table <> {}",
+            table.schema.as_ref().map_or("DATABASE()".to_owned(), quoted),
+            triggers.iter().map(quoted).collect::<Vec<_>>().join(", "),
+            quoted(&table.table)
+        ))
+    }
+
     fn columns(&mut self, table: &Name) -> Result<Vec<Column>> {
         let rows = self.rows(&format!(
             "SELECT column_name, data_type, column_type, column_key, numeric_precision, numeric_scale

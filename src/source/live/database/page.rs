@@ -84,6 +84,11 @@ impl<'a> Pager<'a> {
 }
 
 impl Page {
+    pub fn empty(relation: &Relation) -> Self {
+        let columns = vec![StringArray::new_null(0); relation.columns.len()];
+        Self { columns, is_json: relation.name.server == Server::Sqlite }
+    }
+
     pub fn len(&self) -> usize {
         self.columns.first().map_or(0, Array::len)
     }

@@ -90,7 +90,7 @@ impl Database for Postgres {
             return Ok(Vec::new());
         }
         let key = self.rows(&format!(
-            "SELECT attname FROM pg_index JOIN pg_attribute ON attrelid = indrelid AND attnum = ANY (indkey)
+            "SELECT attname FROM pg_index JOIN pg_attribute ON attrelid = indrelid AND attnum = ANY (indkey[0:indnkeyatts - 1])
              WHERE indrelid = {class} AND indisprimary"
         ))?;
         let statement = self.client.wait(self.session.prepare(&format!("SELECT * FROM {}", table.quoted())))?;
