@@ -44,20 +44,32 @@ BEGIN
     IF overtaken OR must_look THEN
         look_up := format('SELECT to_jsonb(heir.*) FROM ONLY %s heir WHERE true', TG_RELID::regclass);
         FOR part IN 1 .. TG_NARGS - 1 LOOP
-            look_up := format('%s AND heir.%2$I = ($1).%2$I', look_up, TG_ARGV[part]);
+            -- An extension's type has its `=` beside the operator class of its index.
+            SELECT format('%s AND heir.%2$I OPERATOR(%3$s.=) ($1).%2$I', look_up, TG_ARGV[part],
+                COALESCE(min(opcnamespace::regnamespace::text), 'pg_catalog')) INTO look_up
+            FROM pg_index, unnest(indkey::int2[], indclass::oid[]) AS indexed (number, class), pg_attribute, pg_opclass
+            WHERE indrelid = TG_RELID AND indisunique AND attrelid = TG_RELID AND attnum = number
+                AND attname = TG_ARGV[part] AND pg_opclass.oid = class;
             -- A null matches no row, which would pass for one that is gone.
             overtaken := overtaken AND new_row -> TG_ARGV[part] IS DISTINCT FROM 'null';
         END LOOP;
-    END IF;
-    IF overtaken AND new_row IS NOT NULL THEN
-        EXECUTE look_up INTO new_row USING NEW;
+        BEGIN
+            IF overtaken AND new_row IS NOT NULL THEN
+                EXECUTE look_up INTO new_row USING NEW;
+            END IF;
+            IF must_look THEN
+                EXECUTE look_up INTO heir USING OLD;
+            END IF;
+        EXCEPTION WHEN undefined_function OR insufficient_privilege THEN
+            -- The application's write matters more than a row that cannot be looked up.
+            NULL;
+        END;
     END IF;
     IF new_row IS NOT NULL OR TG_OP IN ('DELETE', 'TRUNCATE') THEN
         INSERT INTO {{log}} (table_name, operation, data) VALUES (TG_ARGV[0], action, COALESCE(new_row, old_row));
     END IF;
-    IF must_look THEN
-        EXECUTE look_up INTO heir USING OLD;
-        INSERT INTO {{log}} (table_name, operation, data) SELECT TG_ARGV[0], 'insert', heir WHERE heir IS NOT NULL;
+    IF heir IS NOT NULL THEN
+        INSERT INTO {{log}} (table_name, operation, data) VALUES (TG_ARGV[0], 'insert', heir);
     END IF;
     RETURN NULL;
 END

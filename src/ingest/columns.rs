@@ -32,7 +32,7 @@ impl Columns {
         self.0.contains_key(id)
     }
 
-    /// Stops at a row that has new columns in place of just as many hidden ones, as it would if the source had
+    /// Stops at a row that has new columns in place of just as many hidden ones of the row before, as it would if the source had
     /// renamed them. `row` has the folded names of its columns, those excluded too.
     pub fn check_none_is_unhidden(&self, row: &[String], state: &RawState, table: &TableConfig) -> Result<()> {
         let is_new = |id: &&String| !self.has(id) && !table.hides(id) && !table.lists(table.rename.keys(), id);
@@ -40,7 +40,7 @@ impl Columns {
         if new.is_empty() {
             return Ok(());
         }
-        let gone: Vec<_> = self.0.keys().chain(&state.excluded).filter(|id| !row.contains(id)).collect();
+        let gone: Vec<_> = state.last_row.iter().filter(|id| !row.contains(id)).collect();
         match gone.len() == new.len() && gone.iter().all(|id| table.hides(id)) {
             true => Err(Error::stopped(format!("`{}` has come as the hidden `{}` has gone, and may be it under a new name", new[0], gone[0]))
                 .hint(format!(
@@ -134,10 +134,14 @@ fn declare(
 /// Whether JSON values that this type can read are those of a wider one, as after the source's column was altered.
 fn would_alter(cells: &Cells, declared: &DataType) -> bool {
     let is_code = |text: &str| matches!(text.as_bytes(), [b'0', b'0'..=b'9', ..] | [b'+', ..]);
+    // A float comes in about its own fewest digits, which printers disagree on, or as the double that equals it.
     let outgrows_float = |text: &str| {
-        // A float is printed in its own fewest digits, or in those of the double that equals it.
-        text.parse::<f64>()
-            .is_ok_and(|double| f64::from(double as f32) != double && (double as f32).to_string() != double.to_string())
+        let digits =
+            |printed: String| printed.bytes().take_while(|&byte| byte != b'e').filter(u8::is_ascii_digit).count();
+        text.parse::<f64>().is_ok_and(|double| {
+            f64::from(double as f32) != double
+                && digits(format!("{double:e}")) > digits(format!("{:e}", double as f32)) + 1
+        })
     };
     cells.iter().any(|(kind, text)| match kind {
         Kind::Text => declared.is_numeric() && is_code(text),

@@ -90,7 +90,13 @@ impl Plan<'_> {
 
     fn columns_of_last_row(&self, changes: &Changes, format: &Format) -> Vec<String> {
         let is_whole = |&row: &usize| !changes.sparse[row] && !matches!(changes.ops[row], Op::Delete | Op::Truncate);
-        let Some(row) = (0..changes.len()).rfind(is_whole) else { return Vec::new() };
+        let is_tabular = |column: &Column| match &column.values {
+            Values::Cells(cells, _) => cells.kinds().iter().all(|kind| matches!(kind, Kind::Bare | Kind::Null)),
+            Values::Typed(_) => true,
+        };
+        // In a document, fields come and go.
+        let has_fixed_columns = format.sends_every_column || changes.frame.columns.iter().all(is_tabular);
+        let Some(row) = (0..changes.len()).rfind(is_whole).filter(|_| has_fixed_columns) else { return Vec::new() };
         let is_absent =
             |column: &Column| matches!(&column.values, Values::Cells(cells, _) if cells.kinds()[row] == Kind::Absent);
         changes

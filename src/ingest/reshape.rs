@@ -62,6 +62,7 @@ pub fn reshape(raw: &mut Table, table: &TableConfig, source: &SourceConfig, drop
                 .map(|field| table.column_id(field.name()))
                 .filter(|id| table.lists(&table.exclude, id)),
         );
+        state.last_row.iter_mut().for_each(|name| *name = table.column_id(name));
         state.inferred = stay_inferred.clone();
         draft.set_key(&state.stored_key(table, &schema).unwrap_or_default());
         draft.transform(&draft.files(), raw.schema(), &schema, |rows| rework.apply(&rows))?;

@@ -115,7 +115,10 @@ impl<'a> Sink<'a> {
             .and_then(|()| self.columns.check_none_is_unhidden(&prepared.last_row, &self.state, self.table))
             .and_then(|()| self.columns.admit(&mut prepared, &mut self.state.inferred, self.source.zone()));
         admitted.map_err(|error| error.at(format!("{}:{first_line}", input.name)))?;
-        let Prepared { mut changes, excluded, .. } = prepared;
+        let Prepared { mut changes, excluded, last_row, .. } = prepared;
+        if !last_row.is_empty() {
+            self.state.last_row = last_row;
+        }
         if is_export {
             let position = Position::default().begin(Phase::Export).finish(Step::Snapshot).to_owned();
             changes.positions = StringArray::new_repeated(position, changes.len());

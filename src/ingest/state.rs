@@ -34,6 +34,9 @@ pub struct RawState {
     pub inferred: BTreeMap<String, Evidence>,
     /// The excluded columns that the feed has been seen to have.
     pub excluded: BTreeSet<String>,
+    /// If the table hides columns, those of the latest whole row, by which a rename is noticed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub last_row: Vec<String>,
     pub has_whole_rows: bool,
     /// Some events came with no time, and were given the time of ingest.
     pub has_ingest_times: bool,

@@ -84,6 +84,14 @@ fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     };
     beside.extend(operands.iter().filter_map(|operand| operand.get_type(schema).ok()));
     beside.dedup();
+    if beside.contains(&DataType::Date32) {
+        // The date is about to be in microseconds, and the time beside it must follow.
+        let in_micros = |other: &DataType| match other {
+            DataType::Timestamp(_, zone) => DataType::Timestamp(TimeUnit::Microsecond, zone.clone()),
+            _ => other.clone(),
+        };
+        beside = beside.iter().map(in_micros).collect();
+    }
     let mut changed = false;
     for operand in operands {
         if let Some(meant) = beside.iter().find_map(|other| as_meant(operand, other, schema)) {
@@ -99,9 +107,14 @@ fn as_meant(operand: &Expr, beside: &DataType, schema: &DFSchema) -> Option<Expr
         (Expr::Literal(text, _), _) if beside.is_binary() => {
             Some(lit(hex::decode(text.try_as_str()??.strip_prefix("\\x")?).ok()?))
         }
-        // Beside a time, a date would be cast to nanoseconds, which start in 1677.
-        (_, DataType::Timestamp(_, zone)) if operand.get_type(schema).ok()? == DataType::Date32 => {
-            Some(cast(operand.clone(), DataType::Timestamp(TimeUnit::Microsecond, zone.clone())))
+        // Otherwise both sides would be cast to nanoseconds, which hold only the years 1677 to 2262.
+        (_, DataType::Timestamp(unit, zone)) => {
+            let zone = match (operand.get_type(schema).ok()?, unit) {
+                (DataType::Date32, _) => zone.clone(),
+                (DataType::Timestamp(TimeUnit::Nanosecond, own), TimeUnit::Microsecond) => own,
+                _ => return None,
+            };
+            Some(cast(operand.clone(), DataType::Timestamp(TimeUnit::Microsecond, zone)))
         }
         _ => None,
     }

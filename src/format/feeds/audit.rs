@@ -11,8 +11,12 @@ use crate::format::json::Tape;
 use crate::format::{Faults, Frame};
 use crate::{Error, Result};
 
-pub const FORMAT: Format =
-    Format { log: Some(read), signs: &[&["operation", "data", "changed_at"]], ..Format::named("audit") };
+pub const FORMAT: Format = Format {
+    log: Some(read),
+    signs: &[&["operation", "data", "changed_at"]],
+    sends_every_column: true,
+    ..Format::named("audit")
+};
 
 fn read(frame: &Frame, source: &SourceConfig, out: &mut Collector<'_>) -> Result<()> {
     let mut faults = Faults::new();

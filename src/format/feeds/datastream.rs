@@ -15,6 +15,7 @@ use crate::format::typing::Declared;
 pub const FORMAT: Format = Format {
     envelopes: Some(|source| Box::new(Datastream { order: Order::of(source), ..Datastream::default() })),
     signs: &[&["source_metadata", "read_method"]],
+    sends_every_column: true,
     ..Format::named("datastream")
 };
 

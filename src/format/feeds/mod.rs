@@ -100,6 +100,8 @@ pub struct Format {
     pub log_based: bool,
     /// Whether a decimal with no schema may be in base64.
     pub connect_decimals: bool,
+    /// Whether a row in its JSON names every column of a table, null or not.
+    pub sends_every_column: bool,
     /// What starts the name of a column that may hold another's value from before the change.
     pub before_prefix: Option<&'static str>,
 }
@@ -129,6 +131,7 @@ impl Format {
             signs: &[],
             log_based: false,
             connect_decimals: false,
+            sends_every_column: false,
             before_prefix: None,
         }
     }

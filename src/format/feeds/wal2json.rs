@@ -23,6 +23,7 @@ pub const FORMAT: Format = Format {
     envelopes: Some(|source| Box::new(Wal2json { order: Order::of(source), ..Wal2json::default() })),
     log_based: true,
     signs: &[&["change.kind"], &["action", "table", "columns"], &["action", "table", "identity"]],
+    sends_every_column: true,
     ..Format::named("wal2json")
 };
 

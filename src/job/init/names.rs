@@ -14,6 +14,8 @@ const SEPARATORS: [char; 5] = ['-', '_', ' ', '(', '.'];
 pub struct Group {
     pub folder: String,
     file: String,
+    /// Patterns for the folders that are called so, and for these files in them.
+    folders: String,
     pattern: String,
 }
 
@@ -33,20 +35,21 @@ impl Group {
             }
             _ => format!("{}{}*", escaped(start), if number.is_empty() { "." } else { "[0-9]" }),
         };
-        let is_name = |top: &str| top.len() > 2 && top.starts_with(char::is_alphabetic) && !top.contains('=');
-        let (folder, pattern) = match path.split_once('/').map(|(top, _)| top) {
-            None => ("", files),
-            Some(top) if !is_telling => (if is_name(top) { top } else { "" }, escaped(top)),
-            Some(top) if is_name(top) => (top, format!("{}/**/{files}", escaped(top))),
-            Some(_) => ("", format!("**/{files}")),
+        let (folder, folders) = path.split_once('/').map(|(top, _)| folder_of(top)).unwrap_or_default();
+        let pattern = match (path.contains('/'), is_telling, folder) {
+            (false, ..) => files,
+            (true, false, _) => folders.clone(),
+            (true, true, "") => format!("**/{files}"),
+            (true, true, _) => format!("{folders}/**/{files}"),
         };
+        let folders = if folder.is_empty() { String::new() } else { folders };
         let file = if is_telling { word.trim_end_matches("_CT") } else { "" };
-        Self { folder: folder.to_owned(), file: file.to_owned(), pattern }
+        Self { folder: folder.to_owned(), file: file.to_owned(), folders, pattern }
     }
 
     /// For all the files that are called so, or for all in their folder.
     pub fn pattern(&self, whole_folder: bool) -> String {
-        if whole_folder { escaped(&self.folder) } else { self.pattern.clone() }
+        if whole_folder { self.folders.clone() } else { self.pattern.clone() }
     }
 
     /// A folder names the table, unless it is known to hold several.
@@ -66,6 +69,17 @@ impl Group {
     fn has_word(&self, among: &str) -> bool {
         words(&self.file).chain(words(&self.folder)).any(|word| is_among(&word, among))
     }
+}
+
+/// What a folder is called, but for a date or a random name, and a pattern for all that are called so.
+fn folder_of(top: &str) -> (&str, String) {
+    if top.len() >= 16 && top.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-') {
+        return ("", "*".to_owned());
+    }
+    let date = top.find(|c: char| c.is_ascii_digit()).filter(|_| top.bytes().filter(u8::is_ascii_digit).count() >= 4);
+    let (start, pattern) = date.map_or((top, escaped(top)), |at| (&top[..at], escaped(&top[..at]) + "[0-9]*"));
+    let name = start.trim_end_matches(SEPARATORS);
+    (if name.len() > 2 && name.starts_with(char::is_alphabetic) && !name.contains('=') { name } else { "" }, pattern)
 }
 
 /// A comma would part the pattern, once it is one of several.
@@ -89,7 +103,7 @@ fn is_among(word: &str, words: &str) -> bool {
 fn subject(name: &str) -> Option<String> {
     let is_time = |word: &str| word.parse::<chrono::Month>().is_ok() || word.parse::<chrono::Weekday>().is_ok();
     let is_stage = |word: &str| [EXPORT_WORDS, CHANGE_WORDS, OTHER_WORDS].iter().any(|words| is_among(word, words));
-    let telling = words(name).filter(|word| word.len() > 2 && !is_time(word) && !is_stage(word));
+    let telling = words(name).filter(|word| word.len() > 1 && !is_time(word) && !is_stage(word));
     telling.map(|word| singular(&word).to_owned()).reduce(|a, b| format!("{a}_{b}"))
 }
 

@@ -133,7 +133,7 @@ fn files_with_different_names_and_columns_are_different_tables() {
 
 #[test]
 fn files_with_the_same_columns_are_one_table_only_if_they_have_one_subject() {
-    let cases: [(&[&str], &[&str]); 13] = [
+    let cases: [(&[&str], &[&str]); 15] = [
         (&["dbo_customers.csv", "dbo_suppliers.csv"], &["dbo_customers", "dbo_suppliers"]),
         (&["public.orders.csv", "public.people.csv"], &["public_orders", "public_people"]),
         (&["full_customers.csv", "customers_changes.csv"], &["customers"]),
@@ -146,6 +146,8 @@ fn files_with_the_same_columns_are_one_table_only_if_they_have_one_subject() {
         (&["orders/east.csv", "orders/west.csv", "people/east.csv"], &["orders", "people"]),
         (&["orders/part-0.csv", "people/f3a9.csv"], &["orders", "people"]),
         (&["orders/ZINl91huSS6A.csv", "orders/qwerTYzxc.csv", "orders/beef2.csv"], &["orders"]),
+        (&["ap_invoices/part-0.csv", "ar_invoices/part-0.csv"], &["ap_invoices", "ar_invoices"]),
+        (&["abcd0123-feed-4bad-9ace/orders.csv", "face0123-dead-4bed-9ace/orders.csv"], &["orders"]),
         (&["monday/a.csv", "tuesday/a.csv"], &["inbox"]),
     ];
     for (names, tables) in cases {
@@ -161,15 +163,17 @@ fn files_with_the_same_columns_are_one_table_only_if_they_have_one_subject() {
 
 #[test]
 fn tables_in_dated_folders_stay_apart_and_take_their_later_files() {
-    let sandbox = with_files(&[
-        ("2026-01-01/customers.csv", "id,name\n1,Ann\n"),
-        ("2026-01-01/orders.csv", "id,total\n1,5\n"),
-        ("data.csv", "id,other\n1,x\n"),
-    ]);
-    sandbox.run(&["init", "inbox"]);
-    sandbox.write("inbox/2026-01-02/orders_0900.csv", "id,total\n1,6\n");
-    sandbox.run(&["sync"]);
-    assert_eq!(sandbox.sql("SELECT name, total, other FROM customers, orders, inbox"), ["Ann,6,x"]);
+    for start in ["", "dt=", "export_"] {
+        let sandbox = with_files(&[
+            (&format!("{start}2026-01-01/customers.csv"), "id,name\n1,Ann\n"),
+            (&format!("{start}2026-01-01/orders.csv"), "id,total\n1,5\n"),
+            ("data.csv", "id,other\n1,x\n"),
+        ]);
+        sandbox.run(&["init", "inbox"]);
+        sandbox.write(&format!("inbox/{start}2026-01-02/orders_0900.csv"), "id,total\n1,6\n");
+        sandbox.run(&["sync"]);
+        assert_eq!(sandbox.sql("SELECT name, total, other FROM customers, orders, inbox"), ["Ann,6,x"]);
+    }
 }
 
 #[test]

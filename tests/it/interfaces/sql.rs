@@ -106,6 +106,8 @@ fn a_literal_means_what_it_would_in_postgresql() {
     sandbox.write("inbox/1.csv", "id,fine,price,day,bytes\n1,1.1,1.15,-infinity,\\x0102\n");
     sandbox.run(&["sync"]);
     let conditions = [
+        "_valid_from BETWEEN TIMESTAMP '2019-01-01' AND TIMESTAMP '9999-12-31'",
+        "TIMESTAMP '9999-12-31' > now()",
         "fine = 1.1",
         "fine BETWEEN 1.1 AND 1.1",
         "fine IN (-0.5, 1.1, 1234567.89, 7.0)",

@@ -138,6 +138,25 @@ fn what_the_applications_triggers_do_to_a_row_is_not_undone() {
 
 #[test]
 #[ignore = "needs PostgreSQL"]
+fn a_key_of_an_unusual_type_fails_no_write() {
+    let enumerated = "CREATE TYPE letter AS ENUM ('a'); CREATE DOMAIN odd AS letter";
+    for (define, key) in [("CREATE EXTENSION ltree", "ltree"), (enumerated, "odd")] {
+        let db = Database::new(Kind::Postgres, AUDIT, "key = 'id'");
+        db.run(&format!(
+            "{define}; CREATE TABLE orders (id {key} PRIMARY KEY, v text);
+             CREATE FUNCTION fix() RETURNS trigger LANGUAGE plpgsql AS $$
+                 BEGIN UPDATE orders SET v = 'fixed'; RETURN NULL; END $$;
+             CREATE TRIGGER app AFTER INSERT ON orders FOR EACH ROW EXECUTE FUNCTION fix()"
+        ));
+        db.install_triggers(&[]);
+        db.run("INSERT INTO orders VALUES ('a', 'new')");
+        // PostgreSQL has no `=` for a domain over an enum, so that row cannot be looked up.
+        assert!(db.synced() == ["a,fixed"] || key == "odd");
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
 fn an_empty_table_has_its_types_and_they_widen_when_the_sources_do() {
     let db = Database::new(Kind::Postgres, AUDIT, "");
     db.run("CREATE TABLE orders (id int, v int, at timestamptz, b bytea, f real, PRIMARY KEY (id) INCLUDE (v))");
@@ -145,7 +164,7 @@ fn an_empty_table_has_its_types_and_they_widen_when_the_sources_do() {
     assert!(!db.silt.run(&["triggers", "--url", &db.url]).contains("'v'"));
     db.install_triggers(&[]);
     assert!(db.synced().is_empty());
-    db.run("INSERT INTO orders VALUES (1, 10115, '2026-01-01Z', 'a', 1.1)");
+    db.run("INSERT INTO orders VALUES (1, 10115, '2026-01-01Z', 'a', 131072.125)");
     db.synced();
     db.silt.run(&["verify", "--against", "table:orders"]);
     assert_eq!(
@@ -154,7 +173,7 @@ fn an_empty_table_has_its_types_and_they_widen_when_the_sources_do() {
     );
     db.run("ALTER TABLE orders ALTER v TYPE text, ALTER f TYPE float8; INSERT INTO orders (id, v, f) VALUES (2, '01067', 1234567.891234)");
     assert_eq!(db.synced(), ["1,10115", "2,01067"]);
-    assert_eq!(db.silt.sql("SELECT f FROM orders ORDER BY id"), ["1.1", "1234567.891234"]);
+    assert_eq!(db.silt.sql("SELECT f FROM orders ORDER BY id"), ["131072.12", "1234567.891234"]);
 }
 
 #[test]

@@ -261,14 +261,25 @@ fn a_hidden_column_that_the_source_renames_stops_the_table_until_it_is_named() {
         [("mask = { email = 'hash' }", "email", false), ("exclude = ['email']", "mail", true)]
     {
         let table = format!("key = 'id'\n{hidden}");
-        let sandbox = synced_csv(&table, "id,email\n1,a@x\n");
-        sandbox.write("inbox/2.jsonl", "{\"id\":1,\"email\":\"b@x\"}\n{\"id\":2,\"mail\":\"hush@x\"}\n");
+        let sandbox = synced_csv(&table, "id,dropped,email\n1,a,a@x\n");
+        sandbox.write("inbox/2.csv", "id,email\n1,b@x\n");
+        sandbox.write("inbox/3.csv", "id,mail\n2,hush@x\n");
         sandbox.fails(&["sync"], 1, &["`mail` has come as the hidden `email` has gone"]);
         sandbox.configure(ROWS, &format!("{table}\nrename = {{ mail = '{rename}' }}"));
         sandbox.run(&["rebuild"]);
         sandbox.run(&["sync"]);
         assert_eq!(stored_text(&sandbox).contains("hush@x"), shown);
     }
+}
+
+#[test]
+fn a_hidden_column_that_went_earlier_or_is_optional_stops_nothing() {
+    let sandbox = synced_csv("key = 'id'\nexclude = ['email']", "id,email\n1,a@x\n");
+    sandbox.write("inbox/2.jsonl", r#"{"id":2,"coupon":"x"}"#);
+    sandbox.write("inbox/3.csv", "id\n3\n");
+    sandbox.write("inbox/4.csv", "id,city\n4,Oslo\n");
+    sandbox.run(&["sync"]);
+    assert_eq!(sandbox.sql("SELECT count(*) FROM orders"), ["4"]);
 }
 
 #[test]

@@ -27,6 +27,7 @@ pub const FORMAT: Format = Format {
     log_based: true,
     connect_decimals: true,
     signs: &[&["op", "source", "after"], &["op", "source", "before"], &["__op"], &["__deleted"]],
+    sends_every_column: true,
     ..Format::named("debezium")
 };
 
