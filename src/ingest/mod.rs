@@ -107,34 +107,41 @@ impl<'a> Ingest<'a> {
 
     /// Reads what is new in the source, and in each table's `initial` export.
     pub fn read_source(&mut self) -> Result<()> {
-        // First, so that the feed's text is read in the types that a live table has.
-        self.read_exports_where(source::live::names_table);
+        let config = self.config;
+        // Once raw has its types the order is of no account, and is not worth a look at the export.
+        let has_types = |sink: &Sink<'_>| {
+            sink.table.initial.as_deref().is_some_and(|initial| match sink.raw().exists() {
+                true => source::live::names_table(initial),
+                false => source::has_types(initial, config),
+            })
+        };
+        let (typed, untyped): (Vec<usize>, _) =
+            (0..self.sinks.len()).partition(|&place| self.sinks[place].as_ref().is_ok_and(has_types));
+        // Whichever of the two has types goes first, so that the other's text is read in those.
+        self.read_exports_of(typed);
         let raws: Vec<_> = self.sinks.iter().map(|sink| sink.as_ref().ok().map(Sink::raw)).collect();
         if let Some(mut reader) = source::open(self.config, self.reading()?, &raws)? {
             self.read(reader.as_mut())?;
         }
-        // Last, so that an export's text is read in the types that the feed's schema gives.
-        self.read_exports_where(|initial| !source::live::names_table(initial));
+        self.read_exports_of(untyped);
         Ok(())
     }
 
     pub fn read_exports(&mut self) {
-        self.read_exports_where(|_| true);
+        self.read_exports_of(0..self.sinks.len());
     }
 
-    fn read_exports_where(&mut self, wanted: fn(&str) -> bool) {
-        for place in 0..self.sinks.len() {
-            if let Err(error) = self.read_export(place, wanted) {
+    fn read_exports_of(&mut self, places: impl IntoIterator<Item = usize>) {
+        for place in places {
+            if let Err(error) = self.read_export(place) {
                 self.sinks[place] = Err(error);
             }
         }
     }
 
-    fn read_export(&mut self, place: usize, wanted: fn(&str) -> bool) -> Result<()> {
-        let Some((sink, path)) = self.sinks[place]
-            .as_ref()
-            .ok()
-            .and_then(|sink| Some((sink, sink.table.initial.as_ref().filter(|path| wanted(path))?)))
+    fn read_export(&mut self, place: usize) -> Result<()> {
+        let Some((sink, path)) =
+            self.sinks[place].as_ref().ok().and_then(|sink| Some((sink, sink.table.initial.as_ref()?)))
         else {
             return Ok(());
         };

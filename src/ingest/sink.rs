@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use arrow::array::{Array, Int64Array, StringArray, StringBuilder};
-use arrow::datatypes::{Field, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use rayon::prelude::*;
 
 use self::neighbours::Export;
@@ -24,7 +24,8 @@ use crate::change::position::{Phase, Position, Step};
 use crate::change::{Op, types};
 use crate::config::{Deletes, NullKeeps, SchemaChanges, SourceConfig, TableConfig};
 use crate::error::suggest;
-use crate::format::{Changes, Context, Mark};
+use crate::format::typing::Evidence;
+use crate::format::{Changes, Context, Mark, Values};
 use crate::lake::{Draft, Table, Writer};
 use crate::source::{Input, Reader};
 use crate::{Error, Result};
@@ -112,6 +113,7 @@ impl<'a> Sink<'a> {
         };
         let admitted = self
             .identify(&prepared.changes)
+            .and_then(|()| self.let_schema_type_exports(&prepared.changes))
             .and_then(|()| self.columns.check_none_is_unhidden(&prepared.last_row, &self.state, self.table))
             .and_then(|()| self.columns.admit(&mut prepared, &mut self.state.inferred, self.source.zone()));
         admitted.map_err(|error| error.at(format!("{}:{first_line}", input.name)))?;
@@ -142,6 +144,20 @@ impl<'a> Sink<'a> {
         let first_arrival = self.state.last_arrival + 1;
         self.state.last_arrival += changes.len() as i64;
         self.pending.push(Piece { changes, input: input.clone(), first_arrival, clears_below });
+    }
+
+    /// An export that was read in an earlier run takes the types that the feed declares, as it would have in this one.
+    fn let_schema_type_exports(&mut self, changes: &Changes) -> Result<()> {
+        for column in changes.frame.columns.iter().filter(|column| !self.columns_seen.contains(&column.name)) {
+            if let Values::Typed(array) = &column.values
+                && let Some(evidence) = self.state.inferred.get_mut(&column.name).filter(|known| known.is_text())
+                && *array.data_type() != DataType::Utf8
+                && spelling::exports_fit(&self.base, &column.name, array.data_type(), self.source.zone())?
+            {
+                *evidence = Evidence::default();
+            }
+        }
+        Ok(())
     }
 
     /// Completes the positions that depend on earlier chunks.

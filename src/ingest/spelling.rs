@@ -8,16 +8,18 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch, StringArray, StringBuilder};
-use arrow::datatypes::{DataType, FieldRef, SchemaRef};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
+use rayon::prelude::*;
 
 use super::state::source_fields;
 use crate::Result;
-use crate::change::columns::SPELLING;
+use crate::change::columns::{POSITION, SPELLING};
+use crate::change::position::{Phase, Position};
 use crate::change::time::Tz;
 use crate::change::types;
 use crate::format::typing::{Cells, Evidence, Kind, Reading};
 use crate::format::{Changes, Faults, Values};
-use crate::lake::Draft;
+use crate::lake::{Draft, Fragment, Table};
 
 /// The `_spelling` column for these changes.
 pub fn of_changes(changes: &Changes, inferred: &BTreeMap<String, Evidence>) -> ArrayRef {
@@ -107,6 +109,21 @@ fn spellings(events: &RecordBatch) -> StringArray {
     stored.unwrap_or_else(|| StringArray::new_null(events.num_rows()))
 }
 
+/// Whether raw holds nothing but an export, whose text in this column can all be read as `declared`.
+pub fn exports_fit(raw: &Table, column: &str, declared: &DataType, zone: Tz) -> Result<bool> {
+    let past_exports = Position::default().begin(Phase::FirstSnapshot).finish_with("").to_owned();
+    if !raw.files_where(|file| file.stats().may_have_text_from(POSITION, &past_exports)).is_empty() {
+        return Ok(false);
+    }
+    let schema = Arc::new(Schema::new(vec![Field::new(column, DataType::Utf8, true)]));
+    let fits = |fragment: &Fragment| {
+        let (text, mut faults) = (fragment.read(&schema)?.column(0).as_string().clone(), Faults::new());
+        let values = Reading::Plain(declared.clone()).read(&Cells::of_text(text, Kind::Bare), zone, &mut faults)?;
+        Ok(faults.is_empty() && values.data_type() == declared)
+    };
+    raw.fragments(&raw.files())?.par_iter().map(fits).try_reduce(|| true, |a, b| Ok(a && b))
+}
+
 /// Reads stored values again from their spelling where `schema` gives them a type that a cast would get wrong: to or
 /// from text, or from a date, whose infinity is not a time's. Says whether any event may have changed.
 pub fn retype(raw: &mut Draft, schema: &SchemaRef, zone: Tz) -> Result<bool> {
@@ -118,10 +135,11 @@ pub fn retype(raw: &mut Draft, schema: &SchemaRef, zone: Tz) -> Result<bool> {
         })
     };
     let (retyped, mut holders): (Vec<_>, _) = (source_fields(schema).filter(needs_spelling).collect(), Vec::new());
-    for file in raw.files_where(|file| !retyped.is_empty() && !file.stats().is_all_null(SPELLING)) {
+    for file in raw.files_where(|_| !retyped.is_empty()) {
         let parquet = file.parquet(raw)?;
-        let has = |name: &str| parquet.schema().fields().find(name).is_some();
-        if has(SPELLING) && retyped.iter().any(|field| has(field.name())) {
+        let held = |name: &str| parquet.schema().field_with_name(name).ok().map(Field::data_type);
+        let has_spellings = held(SPELLING).is_some() && !file.stats().is_all_null(SPELLING);
+        if retyped.iter().filter_map(|field| held(field.name())).any(|held| has_spellings || *held == DataType::Utf8) {
             holders.push(file);
         }
     }

@@ -44,11 +44,16 @@ impl Files {
         let ledger =
             |raw: &Option<&Table>| Ok(raw.map(|raw| Ledger::unless_read(raw, property, digest)).transpose()?.flatten());
         let ledgers = raws.iter().map(ledger).collect::<Result<Vec<_>>>()?;
+        // A whole table that is packed once it has been read must not be applied again, over later ones.
+        let mark_of = |ledger: &Ledger, path: &str| {
+            let unpacked = path.strip_suffix(".gz").or(path.strip_suffix(".zst"));
+            ledger.get(path).or_else(|| ledger.get(unpacked.filter(|_| reading.source.has_whole_files())?))
+        };
         let behind = |file: &Entry| {
             let marks = ledgers
                 .iter()
                 .enumerate()
-                .filter_map(|(table, ledger)| Some((table, ledger.as_ref()?.get(&file.path))));
+                .filter_map(|(table, ledger)| Some((table, mark_of(ledger.as_ref()?, &file.path))));
             marks.filter(|(_, mark)| mark.is_none_or(|mark| mark.identity != identity(file))).collect::<Vec<_>>()
         };
         listing.files.retain(|file| !behind(file).is_empty());

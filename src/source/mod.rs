@@ -68,6 +68,14 @@ pub fn open_export(
     }
 }
 
+/// Whether an `initial` export gives its own types, as a live table, a Delta table and Parquet do.
+pub fn has_types(initial: &str, config: &Config) -> bool {
+    let is_parquet = |listing: Listing| listing.files.first().is_some_and(|file| file.path.ends_with(".parquet"));
+    live::names_table(initial)
+        || Upstream::find(initial, config).is_ok_and(|delta| delta.is_some())
+        || Listing::of(initial, config).is_ok_and(is_parquet)
+}
+
 pub fn not_utf8(what: &str) -> Error {
     Error::input(format!("{what} is not UTF-8")).hint("set `encoding`, for example to \"windows-1252\" or \"utf-16le\"")
 }

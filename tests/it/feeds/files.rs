@@ -166,3 +166,13 @@ fn a_second_download_is_read_after_the_first() {
     sandbox.run(&["sync"]);
     assert_eq!(rows(&sandbox), ["1,new"]);
 }
+
+#[test]
+fn a_whole_table_that_is_packed_later_is_not_applied_again() {
+    let old = "id,v\n1,old\n";
+    let sandbox = synced("format = 'snapshot'", "", &[("1.csv", old), ("2.csv", "id,v\n1,new\n")]);
+    std::fs::remove_file(sandbox.path("inbox/1.csv")).unwrap();
+    sandbox.write("inbox/1.csv.zst", zstd::encode_all(old.as_bytes(), 1).unwrap());
+    sandbox.run(&["sync"]);
+    assert_eq!(rows(&sandbox), ["1,new"]);
+}

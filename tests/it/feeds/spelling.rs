@@ -1,6 +1,9 @@
 //! A CSV column's type follows from all its values, so how they were split over syncs must leave no mark.
 
+use serde_json::json;
+
 use super::{rows, synced};
+use crate::support::{Sandbox, envelope};
 
 const ROWS: &str = "format = 'rows'";
 const FAMILIES: [&[&str]; 5] = [
@@ -71,4 +74,38 @@ fn a_column_that_is_renamed_and_later_set_to_text_gets_its_values_as_they_came()
         sandbox.run(&["rebuild"]);
     }
     assert_eq!(rows(&sandbox), ["1,1.10", "2,1.1"]);
+}
+
+#[test]
+fn select_passes_a_column_on_as_it_was_written() {
+    let files = [("1.csv", "sku,v\n2,a\n"), ("2.csv", "sku,v\n2,b\n1.1,c\n1.10,d\n9,\n")];
+    for id in ["sku", "CAST(sku AS TEXT)", "sku || ''", "concat(sku)"] {
+        let source = format!("{ROWS}\nselect = \"SELECT * FROM (SELECT {id} AS id, v FROM input WHERE v <> 'z')\"");
+        assert_eq!(rows(&synced(&source, "", &files)), ["1.1,c", "1.10,d", "2,b"], "{id}");
+    }
+}
+
+#[test]
+fn an_export_and_its_feed_agree_on_types_whichever_sync_read_them() {
+    let field = |name, kind| json!({ "field": name, "type": kind });
+    let after = json!({ "field": "after", "type": "struct", "fields": [field("id", "int64"), field("v", "boolean"), field("b", "bytes")] });
+    let change = envelope("u", 1, json!({ "id": 1, "v": true, "b": "3q0=" }));
+    let change = json!({ "schema": { "type": "struct", "fields": [after] }, "payload": change });
+    for is_export_first in [false, true] {
+        let sandbox = Sandbox::debezium("history = true\ninitial = 'export.csv'");
+        sandbox.write("export.csv", "id,v,b\n1,t,\\xdead\n2,f,\n");
+        if is_export_first {
+            sandbox.run(&["sync"]);
+        }
+        sandbox.deliver(std::slice::from_ref(&change));
+        sandbox.run(&["sync"]);
+        sandbox.run(&["verify"]);
+        assert_eq!(sandbox.sql("SELECT id, NOT v, b FROM history.orders ORDER BY id"), ["1,false,\\xdead", "2,true,"]);
+    }
+
+    let sandbox = Sandbox::debezium("history = true\ninitial = 'export.parquet'");
+    sandbox.run(&["sql", "COPY (SELECT 1 AS id, 1.5::decimal(4,2) AS v) TO 'export.parquet'"]);
+    sandbox.deliver(&[envelope("u", 1, json!({ "id": 1, "v": "1.50" }))]);
+    sandbox.run(&["sync"]);
+    assert_eq!(sandbox.sql("SELECT v * 2 FROM history.orders"), ["3.00"]);
 }
