@@ -32,8 +32,8 @@ impl Columns {
         self.0.contains_key(id)
     }
 
-    /// Stops at a row that has new columns in place of just as many hidden ones of the row before, as it would if the source had
-    /// renamed them. `row` has the folded names of its columns, those excluded too.
+    /// Stops at a row that has new columns in place of just as many hidden ones of the row before, as it would if
+    /// the source had renamed them. `row` has the folded names of its columns, those excluded too.
     pub fn check_none_is_unhidden(&self, row: &[String], state: &RawState, table: &TableConfig) -> Result<()> {
         let is_new = |id: &&String| !self.has(id) && !table.hides(id) && !table.lists(table.rename.keys(), id);
         let new: Vec<_> = row.iter().filter(is_new).collect();

@@ -108,11 +108,11 @@ impl<'a> Ingest<'a> {
     /// Reads what is new in the source, and in each table's `initial` export.
     pub fn read_source(&mut self) -> Result<()> {
         let config = self.config;
-        // Once raw has its types the order is of no account, and is not worth a look at the export.
         let has_types = |sink: &Sink<'_>| {
-            sink.table.initial.as_deref().is_some_and(|initial| match sink.raw().exists() {
-                true => source::live::names_table(initial),
-                false => source::has_types(initial, config),
+            // Once raw has its types the order is of no account. With no `key`, the feed must name it first.
+            let is_open = !sink.raw().exists() && sink.table.key.is_some();
+            sink.table.initial.as_deref().is_some_and(|initial| {
+                source::live::names_table(initial) || (is_open && source::has_types(initial, config))
             })
         };
         let (typed, untyped): (Vec<usize>, _) =

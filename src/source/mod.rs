@@ -68,11 +68,10 @@ pub fn open_export(
     }
 }
 
-/// Whether an `initial` export gives its own types, as a live table, a Delta table and Parquet do.
+/// Whether the files of an export give their own types, as a Delta table and Parquet do.
 pub fn has_types(initial: &str, config: &Config) -> bool {
     let is_parquet = |listing: Listing| listing.files.first().is_some_and(|file| file.path.ends_with(".parquet"));
-    live::names_table(initial)
-        || Upstream::find(initial, config).is_ok_and(|delta| delta.is_some())
+    Upstream::find(initial, config).is_ok_and(|delta| delta.is_some())
         || Listing::of(initial, config).is_ok_and(is_parquet)
 }
 

@@ -109,3 +109,12 @@ fn an_export_and_its_feed_agree_on_types_whichever_sync_read_them() {
     sandbox.run(&["sync"]);
     assert_eq!(sandbox.sql("SELECT v * 2 FROM history.orders"), ["3.00"]);
 }
+
+#[test]
+fn a_typed_export_waits_for_the_feed_to_name_the_key() {
+    let sandbox = Sandbox::new("format = 'debezium'", "initial = 'export.parquet'");
+    sandbox.run(&["sql", "COPY (SELECT 2 AS id, 'b' AS v) TO 'export.parquet'"]);
+    sandbox.write("inbox/1.jsonl", format!("{{\"id\":1}}\t{}\n", envelope("c", 1, json!({ "id": 1, "v": "a" }))));
+    sandbox.run(&["sync"]);
+    assert_eq!(rows(&sandbox), ["1,a", "2,b"]);
+}
