@@ -45,6 +45,7 @@ mod lake;
 mod merge;
 mod progress;
 mod query;
+mod raw;
 mod source;
 
 pub use {arrow, datafusion};

@@ -20,6 +20,9 @@ pub struct TableConfig {
     /// Unset, the feed must name it. Empty, only the raw table is kept.
     #[serde(default, deserialize_with = "names")]
     pub key: Option<Vec<String>>,
+    /// The key is meant to lack a column of the one that the feed names.
+    #[serde(default)]
+    pub key_differs: bool,
     pub from: Option<String>,
     pub initial: Option<String>,
     pub snapshots: Option<Snapshots>,
@@ -51,6 +54,8 @@ pub struct TableConfig {
     pub schedule: Option<Schedule>,
     #[serde(default, deserialize_with = "parsed")]
     pub retain_raw: Option<humantime::Duration>,
+    #[serde(default, deserialize_with = "parsed")]
+    pub retain_files: Option<humantime::Duration>,
 }
 
 macro_rules! choices {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::{AsArray, BooleanArray, Int64Array, StringArray};
 use arrow::compute::filter;
 
-use super::{Faults, Frame};
+use super::{Alteration, Faults, Frame};
 use crate::change::Op;
 use crate::{Error, Result};
 
@@ -15,14 +15,35 @@ use crate::{Error, Result};
 pub enum Mark {
     #[default]
     None,
-    SnapshotRow,
-    LastSnapshotRow,
+    /// A row of a full copy that the feed itself sends. Its position is in [`Phase::FirstSnapshot`].
+    ///
+    /// [`Phase::FirstSnapshot`]: crate::change::position::Phase::FirstSnapshot
+    SnapshotRow(SnapshotRow),
     /// In the first transaction after a snapshot, which may have begun before it.
     FollowsSnapshot,
     /// Its transaction began in an earlier chunk, so its position still lacks the first field.
     InOpenTransaction,
     /// A delete that is dropped if its key is also written at its position.
     MayBeOldImage,
+}
+
+/// What a row says of the snapshot that it is in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SnapshotRow {
+    pub stamp: Stamp,
+    pub is_first: bool,
+    pub is_last: bool,
+}
+
+/// What a snapshot row's position is. Its fields can be compared with those of the feed's changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stamp {
+    /// The place in the log at which the snapshot was taken, which all its rows share.
+    Log,
+    /// The time at which this row was read.
+    Clock,
+    /// The time at which its file was written, which copying the file may have made later.
+    File,
 }
 
 /// What changes need from, or say to, those in other chunks.
@@ -55,6 +76,9 @@ pub struct Changes {
     /// In microseconds. Null where the feed gives none.
     pub times: Int64Array,
     pub lsns: Int64Array,
+    /// The server that wrote the change, as `server` or `server:transaction number`, where a failover could
+    /// start the log again. The first field of such a position is its log file.
+    pub writers: StringArray,
     pub marks: Vec<Mark>,
     /// True where the columns that an event leaves out keep their values.
     pub sparse: Vec<bool>,
@@ -63,6 +87,10 @@ pub struct Changes {
     /// The key columns, if the feed names them.
     pub key: Option<Arc<[String]>>,
     pub context: Context,
+    /// What the feed says of the table's columns. It may come with no events.
+    pub alterations: Vec<Alteration>,
+    /// They are documents, in which each value has a type of its own.
+    pub are_documents: bool,
 }
 
 impl Changes {
@@ -74,6 +102,7 @@ impl Changes {
         Self {
             frame,
             ops,
+            writers: positions.clone(),
             positions,
             lsns: times.clone(),
             times,
@@ -82,6 +111,8 @@ impl Changes {
             origin: None,
             key: None,
             context: Context::None,
+            alterations: Vec::new(),
+            are_documents: false,
         }
     }
 
@@ -105,11 +136,14 @@ impl Changes {
             positions: filter(&self.positions, keep)?.as_string().clone(),
             times: filter(&self.times, keep)?.as_primitive().clone(),
             lsns: filter(&self.lsns, keep)?.as_primitive().clone(),
+            writers: filter(&self.writers, keep)?.as_string().clone(),
             marks: kept(&self.marks, keep),
             sparse: kept(&self.sparse, keep),
             origin: self.origin.clone(),
             key: self.key.clone(),
             context: self.context.clone(),
+            alterations: self.alterations.clone(),
+            are_documents: self.are_documents,
         })
     }
 

@@ -248,6 +248,9 @@ impl Builder {
             return Ok(None);
         }
         Ok(Some(Changes {
+            writers: arrow::array::StringArray::new_null(self.ops.len()),
+            alterations: Vec::new(),
+            are_documents: false,
             frame: self.frame.finish(|name| self.declared.as_ref()?.get(name).cloned())?,
             ops: std::mem::take(&mut self.ops),
             positions: self.positions.finish(),

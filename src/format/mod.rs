@@ -3,6 +3,7 @@
 //! `decode` turns bytes into records, a file in `feeds` says where a feed keeps its operation, key,
 //! position, time and row, and `typing` gives values their types.
 
+mod alteration;
 mod changes;
 mod collector;
 mod decode;
@@ -15,7 +16,8 @@ pub mod local;
 mod recognise;
 pub mod typing;
 
-pub use self::changes::{Changes, Context, Decoded, Mark, Reject};
+pub use self::alteration::{Alteration, ColumnChange, Fill};
+pub use self::changes::{Changes, Context, Decoded, Mark, Reject, SnapshotRow, Stamp};
 pub use self::collector::Route;
 pub use self::decode::{decode, excerpt, to_json_lines};
 pub use self::feeds::Format;

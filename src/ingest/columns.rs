@@ -8,12 +8,12 @@ use arrow::datatypes::{DataType, Field, Schema};
 use indexmap::IndexMap;
 
 use super::prepare::Prepared;
-use super::state::{RawState, source_fields};
 use crate::change::time::Tz;
 use crate::change::{types, unsent};
 use crate::config::TableConfig;
 use crate::format::typing::{Cells, Evidence, Kind, Reading};
 use crate::format::{Changes, Column, Faults, Values, check_width, local};
+use crate::raw::{RawState, source_fields};
 use crate::{Error, Result};
 
 /// By lowercase name, since Delta ignores case.

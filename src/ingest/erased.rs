@@ -13,8 +13,6 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use siphasher::sip128::{Hasher128, SipHasher24};
 
-use super::mask::{self, Masker};
-use super::state::{RawState, source_fields};
 use crate::change::bytes::hash_value;
 use crate::change::columns::{self as ours, CLEARS_BELOW, OP};
 use crate::change::time::Tz;
@@ -23,6 +21,8 @@ use crate::config::TableConfig;
 use crate::format::Faults;
 use crate::format::typing::{Cells, Kind, Reading};
 use crate::lake::{Draft, Table};
+use crate::raw::mask::{self, Masker};
+use crate::raw::{RawState, source_fields};
 use crate::{Error, Result};
 
 const PROPERTY: &str = "silt.erased";

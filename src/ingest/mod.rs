@@ -6,14 +6,13 @@
 
 mod columns;
 pub mod erased;
-mod mask;
+mod export;
+mod neighbours;
 mod prepare;
 pub mod quarantine;
 mod reshape;
 mod sink;
-mod snapshots;
 mod spelling;
-mod state;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -23,7 +22,6 @@ use self::prepare::Prepared;
 use self::quarantine::Quarantine;
 pub use self::reshape::reshape;
 pub use self::sink::Sink;
-pub use self::state::{RawState, Settings, source_fields};
 use crate::config::{Config, SourceConfig, TableConfig};
 use crate::format::{self, Format, Reject, Route};
 use crate::lake::Table;

@@ -8,8 +8,7 @@ use arrow::compute::kernels::zip::zip;
 use arrow::compute::{is_not_null, or};
 use arrow::datatypes::DataType;
 
-use super::mask::{self, Masker};
-use super::sink::neighbours;
+use super::{export, neighbours};
 use crate::change::columns::folded;
 use crate::change::time::Tz;
 use crate::change::{Op, types};
@@ -17,6 +16,7 @@ use crate::config::{Mask, SourceConfig, TableConfig};
 use crate::error::suggest;
 use crate::format::typing::{Cells, Evidence, Kind, Reading};
 use crate::format::{Changes, Column, Faults, Format, Reject, Route, Values};
+use crate::raw::mask::{self, Masker};
 use crate::source::live;
 use crate::{Error, Result};
 
@@ -72,7 +72,7 @@ impl Plan<'_> {
         rejects.extend(changes.reject(faults, Some(place))?);
         let stored_key: Vec<String> = key.iter().map(|name| self.table.stored_name(name)).collect();
         neighbours::drop_old_images(&mut changes, &stored_key)?;
-        let (keys, repeats) = neighbours::distinct_keys(&changes, &stored_key)?;
+        let (keys, repeats) = export::distinct_keys(&changes, &stored_key)?;
         rejects.extend(changes.reject(repeats, Some(place))?);
         let evidence = changes.frame.columns.iter().map(|column| match &column.values {
             Values::Cells(cells, _) => Some(Evidence::of(cells, self.table.lists(&key, &column.name))),

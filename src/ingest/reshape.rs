@@ -11,11 +11,9 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::erased;
-use super::mask::Masker;
 use super::prepare::{Plan, long_positions};
 use super::sink::piece::final_positions;
 use super::spelling;
-use super::state::{RawState, Settings, source_fields};
 use crate::change::columns::{self as ours, folded};
 use crate::change::position::{self, Phase};
 use crate::change::{Op, unsent};
@@ -23,6 +21,8 @@ use crate::config::{Mask, SourceConfig, TableConfig};
 use crate::format::typing::Evidence;
 use crate::format::{Changes, Faults, Format, Frame, Values};
 use crate::lake::{Fragment, Table};
+use crate::raw::mask::Masker;
+use crate::raw::{RawState, Settings, source_fields};
 use crate::{Error, Result};
 
 /// Commits nothing if there is nothing to change.

@@ -1,6 +1,5 @@
 //! One raw table while a run appends to it.
 
-pub(super) mod neighbours;
 pub(super) mod piece;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,15 +9,14 @@ use arrow::array::{Array, Int64Array, StringArray, StringBuilder};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use rayon::prelude::*;
 
-use self::neighbours::Export;
 use self::piece::Piece;
 use super::Ingested;
 use super::columns::{Columns, lossy};
 use super::erased::{self, Erased};
-use super::mask::Masker;
+use super::export::Export;
+use super::neighbours;
 use super::prepare::{Plan, Prepared};
 use super::spelling;
-use super::state::{ARRIVALS, RawState, Settings, source_fields};
 use crate::change::columns::{self as ours, field};
 use crate::change::position::{Phase, Position, Step};
 use crate::change::{Op, types};
@@ -27,6 +25,8 @@ use crate::error::suggest;
 use crate::format::typing::Evidence;
 use crate::format::{Changes, Context, Mark, Values};
 use crate::lake::{Draft, Table, Writer};
+use crate::raw::mask::Masker;
+use crate::raw::{ARRIVALS, RawState, Settings, source_fields};
 use crate::source::{Input, Reader};
 use crate::{Error, Result};
 
@@ -162,14 +162,9 @@ impl<'a> Sink<'a> {
 
     /// Completes the positions that depend on earlier chunks.
     fn place_in_context(&mut self, prepared: &mut Prepared, input: &Arc<Input>) -> Result<()> {
+        neighbours::complete(&mut prepared.changes, &mut self.state.feed, input, self.table, self.source)?;
         match &prepared.changes.context {
-            Context::None => {
-                neighbours::join_transaction(&mut prepared.changes, self.state.open_transaction.as_deref(), input)
-            }
-            Context::Transaction(open) => {
-                self.state.open_transaction.clone_from(open);
-                Ok(())
-            }
+            Context::None | Context::Transaction(_) => Ok(()),
             context => {
                 if self.export.as_ref().is_some_and(|export| export.context != *context) {
                     self.end_export();

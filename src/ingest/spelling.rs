@@ -11,7 +11,6 @@ use arrow::array::{ArrayRef, AsArray, RecordBatch, StringArray, StringBuilder};
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use rayon::prelude::*;
 
-use super::state::source_fields;
 use crate::Result;
 use crate::change::columns::{POSITION, SPELLING};
 use crate::change::position::{Phase, Position};
@@ -20,6 +19,7 @@ use crate::change::types;
 use crate::format::typing::{Cells, Evidence, Kind, Reading};
 use crate::format::{Changes, Faults, Values};
 use crate::lake::{Draft, Fragment, Table};
+use crate::raw::source_fields;
 
 /// The `_spelling` column for these changes.
 pub fn of_changes(changes: &Changes, inferred: &BTreeMap<String, Evidence>) -> ArrayRef {

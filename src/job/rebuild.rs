@@ -3,9 +3,10 @@
 use super::operations::failures;
 use super::{Project, Report};
 use crate::config::TableConfig;
-use crate::ingest::{self, RawState, Settings, erased, quarantine};
+use crate::ingest::{self, erased, quarantine};
 use crate::lake::{self, Layer, Table};
 use crate::merge::{Applied, Counts, Mode, expire};
+use crate::raw::{RawState, Settings};
 use crate::{Error, Result};
 
 impl Project {

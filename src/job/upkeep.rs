@@ -5,10 +5,11 @@ use std::time::Duration;
 use super::operations::failures::{self, Step};
 use super::{Project, Report, derived_layers};
 use crate::config::TableConfig;
-use crate::ingest::{RawState, Settings, erased};
+use crate::ingest::erased;
 use crate::lake::{self, Layer, Table, Urgency};
 use crate::merge::expire::Expiry;
 use crate::merge::{Applied, Shape};
+use crate::raw::{RawState, Settings};
 use crate::source::ledger;
 use crate::{ErrorKind, Result};
 

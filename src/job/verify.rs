@@ -6,11 +6,12 @@ use arrow::datatypes::Schema;
 
 use super::{Project, Report, TableReport, derived_layers};
 use crate::config::{SourceConfig, TableConfig};
-use crate::ingest::{Ingest, Ingested, RawState, Settings, source_fields};
+use crate::ingest::{Ingest, Ingested};
 use crate::lake::store::{Local, wait};
 use crate::lake::{self, Lake, Layer, Table};
 use crate::merge::{Applied, Shape};
 use crate::query::verify;
+use crate::raw::{RawState, Settings, source_fields};
 use crate::source::live;
 use crate::{Error, Result};
 

@@ -29,10 +29,10 @@ pub use self::state::Applied;
 #[cfg(feature = "cluster")]
 pub use self::{share::Share, slices::Pending};
 use crate::config::{SourceConfig, TableConfig, Write};
-use crate::ingest::{RawState, Settings};
 use crate::lake::index::Index;
 use crate::lake::{Draft, Layer, Table};
 use crate::progress::Progress;
+use crate::raw::{RawState, Settings};
 use crate::{Error, Result};
 
 /// What a merge did.

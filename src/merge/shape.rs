@@ -9,8 +9,8 @@ use crate::change::columns::{self as ours, field};
 use crate::change::key::Key;
 use crate::config::{Deletes, NullKeeps, Snapshots, SourceConfig, TableConfig, Truncates};
 use crate::format::Format;
-use crate::ingest::{RawState, source_fields};
 use crate::lake::{DataFile, Layer, Table};
+use crate::raw::{RawState, source_fields};
 
 #[cfg_attr(feature = "cluster", derive(Clone, serde::Deserialize, serde::Serialize))]
 pub struct Shape {

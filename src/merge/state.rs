@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::config::{Deletes, NullKeeps, Snapshots, TableConfig, Truncates, Write};
-use crate::ingest::{RawState, Settings};
 use crate::lake::{Draft, Layer, Table};
+use crate::raw::{RawState, Settings};
 use crate::{Error, Result};
 
 const PROPERTY: &str = "silt.applied";

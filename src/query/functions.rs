@@ -14,9 +14,9 @@ use super::scan::Scan;
 use super::template::Template;
 use crate::change::columns::quoted;
 use crate::change::types;
-use crate::ingest::{RawState, source_fields};
 use crate::lake::Layer;
 use crate::merge::Shape;
+use crate::raw::{RawState, source_fields};
 use crate::{Error, Result};
 
 #[derive(Debug)]

@@ -18,9 +18,9 @@ use crate::Result;
 use crate::change::bytes::{ByteColumn, hash_value};
 use crate::change::columns::{self as ours, quoted};
 use crate::change::{types, unsent};
-use crate::ingest::source_fields;
 use crate::lake::Table;
 use crate::merge::{Applied, Shape};
+use crate::raw::source_fields;
 
 /// Each sort in the definition sets some memory aside before it starts.
 const MEMORY_BYTES_MIN: usize = 512 << 20;

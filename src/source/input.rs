@@ -97,7 +97,7 @@ impl OpenInput {
             Content::Avro(container) => (container.schema(), container.is_new()),
             Content::Tabular { digest, .. } => (None, from.is_none_or(|from| from.digest != *digest)),
         };
-        let input = Input { name, path: file.path.clone(), avro };
+        let input = Input { name, path: file.path.clone(), avro, ..Input::default() };
         Ok(Self { owes_chunk: is_new && reading.source.has_whole_files(), ..Self::new(input, content, file.size) })
     }
 

@@ -100,6 +100,31 @@ pub struct Input {
     pub path: String,
     /// Set if its JSON was made from Avro, whose schema gives the types.
     pub avro: Option<Arc<avro::Schema>>,
+    /// Set if it is the whole table, or a part of it. All the chunks of one snapshot come in a row.
+    pub snapshot: Option<Arc<Snapshot>>,
+    /// It was read before with other content, and is now read again from its start.
+    pub is_rewritten: bool,
+    /// When a file was last written, in microseconds.
+    pub modified: Option<i64>,
+}
+
+/// One full export, in one input or in several.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Snapshot {
+    /// The same for all of its parts, in every run.
+    pub name: String,
+    /// The time that its path gives, in microseconds.
+    pub time: Option<i64>,
+    /// Its other parts were read in an earlier run, and these are only the new ones.
+    pub adds_parts: bool,
+}
+
+/// A last line that was read while it was still being written, and is read again now that it is whole.
+#[derive(Clone, Debug)]
+pub struct CutLine {
+    /// The file's path below the source's folder.
+    pub path: String,
+    pub line: u64,
 }
 
 impl Input {
@@ -147,6 +172,16 @@ pub trait Reader: Send {
     /// Why one table cannot go on though the others can, such as a gap after its own bookmark.
     fn stops(&self, _table: usize) -> Option<Error> {
         None
+    }
+
+    /// Once every chunk has been taken, the lines whose events from earlier runs a table must take back.
+    fn cut_lines(&self, _table: usize) -> Vec<CutLine> {
+        Vec::new()
+    }
+
+    /// Whether a resync has had a table pass over a log that has started again from its first id.
+    fn log_restarted(&self, _table: usize) -> bool {
+        false
     }
 
     /// What the user should know about this pass.

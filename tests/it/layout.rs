@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-const ORDER: [&str; 11] =
-    ["change", "config", "lake", "source", "format", "ingest", "merge", "query", "cluster", "job", "cli"];
+const ORDER: [&str; 12] =
+    ["change", "config", "lake", "source", "format", "raw", "ingest", "merge", "query", "cluster", "job", "cli"];
 
 fn check(path: &Path, later: &[&str]) {
     if path.is_dir() {

@@ -217,7 +217,7 @@ fn write_nested<'a>(nested: Json<'a>, plain: impl Fn(Json<'a>) -> Result<Cell<'a
         let name = name.map(|name| serde_json::to_string(&name).map(|name| name + ":")).transpose()?;
         let cell = plain(value)?;
         let value = match cell.kind {
-            Kind::Text | Kind::Bare => serde_json::to_string(&cell.text)?.into(),
+            Kind::Text | Kind::ObjectId | Kind::Bytes | Kind::Bare => serde_json::to_string(&cell.text)?.into(),
             Kind::Null => "null".into(),
             _ => cell.text,
         };

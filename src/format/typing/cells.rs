@@ -20,6 +20,10 @@ pub enum Kind {
     Number,
     /// Known to be text, as a JSON string is.
     Text,
+    /// MongoDB's id in hex, which is another value than the string of those digits.
+    ObjectId,
+    /// A document's binary value, in base64.
+    Bytes,
     /// A JSON array or object.
     Nested,
     /// Could be anything, as a CSV field could.

@@ -63,7 +63,7 @@ impl Evidence {
                 Kind::Boolean => evidence.seen |= BOOLEAN,
                 Kind::Number => evidence.see_number(text),
                 Kind::Bare => evidence.see_bare(text, is_key),
-                Kind::Text | Kind::Nested => evidence.seen |= TEXT,
+                Kind::Text | Kind::ObjectId | Kind::Bytes | Kind::Nested => evidence.seen |= TEXT,
             }
             if evidence.seen & TEXT != 0 {
                 return Self { seen: TEXT, ..Self::default() };

@@ -10,9 +10,10 @@ use rayon::prelude::*;
 use crate::change::columns::ARRIVAL;
 use crate::config::TableConfig;
 use crate::ingest::erased::{self, Erased};
-use crate::ingest::{RawState, Settings, quarantine};
+use crate::ingest::quarantine;
 use crate::lake::{self, DataFile, Layer, Table};
 use crate::merge::{Shape, expire};
+use crate::raw::{RawState, Settings};
 use crate::{Error, Project, Report, Result};
 
 impl Project {

@@ -9,10 +9,11 @@ use serde::Serialize;
 
 use super::failures::{self, Failure};
 use crate::config::{SourceConfig, TableConfig};
-use crate::ingest::{RawState, Settings, quarantine};
+use crate::ingest::quarantine;
 use crate::job::derived_layers;
 use crate::lake::{self, Layer, Table};
 use crate::merge::{Applied, expire};
+use crate::raw::{RawState, Settings};
 use crate::source::live;
 use crate::{ErrorKind, Project, Result};
 

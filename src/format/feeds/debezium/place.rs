@@ -4,8 +4,8 @@ use super::super::null_position;
 use crate::Result;
 use crate::change::Op;
 use crate::change::position::{Phase, Position};
-use crate::format::Mark;
 use crate::format::json::Json;
+use crate::format::{Mark, SnapshotRow, Stamp};
 
 fields!(Source {
     db,
@@ -46,8 +46,11 @@ impl Source<'_> {
     pub fn snapshot_mark(&self) -> Mark {
         match self.snapshot.map(Json::raw) {
             None | Some("false" | "incremental") => Mark::None,
-            Some("last" | "last_in_data_collection") => Mark::LastSnapshotRow,
-            Some(_) => Mark::SnapshotRow,
+            Some(word) => Mark::SnapshotRow(SnapshotRow {
+                stamp: if self.ord.is_some() { Stamp::Clock } else { Stamp::Log },
+                is_first: word.starts_with("first"),
+                is_last: word.starts_with("last"),
+            }),
         }
     }
 

@@ -61,10 +61,10 @@ impl SnapshotLog {
     pub fn place(&mut self, op: Op, mark: Mark, given: &str, time: i64, batch: i64) -> Placing {
         let mut placing = Placing::default();
         let completed = match mark {
-            Mark::SnapshotRow | Mark::LastSnapshotRow => {
+            Mark::SnapshotRow(row) => {
                 let snapshot = self.snapshot_at(given, time, batch);
                 placing.position = snapshot.is_later.then(|| position::in_stream(given, None));
-                Some(snapshot).filter(|_| mark == Mark::LastSnapshotRow)
+                Some(snapshot).filter(|_| row.is_last)
             }
             _ => {
                 self.passes_changes(Some(time));
