@@ -54,10 +54,9 @@ impl Draft {
         if !base.exists() {
             next.metadata.id = uuid::Uuid::new_v4().to_string();
             next.metadata.created_time = Some(base.lake.now_ms());
-            next.metadata
-                .configuration
-                .insert(protocol::FORMAT_PROPERTY.to_owned(), protocol::FORMAT_VERSION.to_string());
         }
+        // Any commit of ours may hold what an earlier release would misread, so that release must refuse the table.
+        next.metadata.configuration.insert(protocol::FORMAT_PROPERTY.to_owned(), protocol::FORMAT_VERSION.to_string());
         Self { base: base.clone(), next, key: Vec::new(), staged: Vec::new() }
     }
 

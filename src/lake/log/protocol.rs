@@ -10,7 +10,7 @@ use super::{Metadata, Protocol};
 use crate::{Error, Result};
 
 pub const FORMAT_PROPERTY: &str = "silt.formatVersion";
-pub const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 2;
 pub const VECTORS_PROPERTY: &str = "delta.enableDeletionVectors";
 const VECTORS: &str = "deletionVectors";
 const LOCAL_TIMES: &str = "timestampNtz";
