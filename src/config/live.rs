@@ -31,6 +31,9 @@ pub enum OnGap {
     #[default]
     Stop,
     Report,
+    /// A fresh copy is about to be taken, so even a log that has started again is passed over.
+    #[serde(skip)]
+    Resync,
 }
 
 impl Url {
@@ -91,9 +94,9 @@ pub(super) fn check(source: &SourceConfig) -> Result<()> {
     if server.is_some() && source.path.is_some() {
         return Err(Error::config("both `path` and `url` are set").hint("keep one, or make two sources"));
     }
-    if server.is_some() && source.format == "snapshot" {
-        return Err(Error::config("a `snapshot` is a whole file, and a server sends only what is new")
-            .hint("use `format = \"rows\"`, or export the table to files"));
+    if is_kafka && source.has_whole_files() {
+        return Err(Error::config("a `snapshot` is a whole table, and Kafka sends only what is new")
+            .hint("use `format = \"rows\"`, or give the `url` of the database"));
     }
     if is_kafka && source.topics.as_ref().is_none_or(Vec::is_empty) {
         return Err(Error::config("`topics` is not set").hint("add `topics = [\"shop.public.*\"]`"));

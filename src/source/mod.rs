@@ -179,7 +179,13 @@ pub trait Reader: Send {
         Vec::new()
     }
 
-    /// Whether a resync has had a table pass over a log that has started again from its first id.
+    /// Once every chunk has been taken, why a table must be copied afresh: its source changed in a way that no event shows.
+    fn needs_copy(&self, _table: usize) -> Option<String> {
+        None
+    }
+
+    /// Once every chunk has been taken, whether a resync found that a table's log has started again from its first id.
+    /// The bookmark then starts over, and the new log is left for the next pass.
     fn log_restarted(&self, _table: usize) -> bool {
         false
     }

@@ -5,10 +5,12 @@ pub mod database;
 mod kafka;
 mod pass;
 
+use std::sync::Arc;
+
 use self::database::{Address, Polled};
-use super::{Reader, Reading};
+use super::{Reader, Reading, Snapshot};
 use crate::config::live::{Server, Url};
-use crate::config::{Config, SourceConfig};
+use crate::config::{Config, SourceConfig, TableConfig};
 use crate::lake::Table;
 use crate::{Error, Result};
 
@@ -16,11 +18,46 @@ use crate::{Error, Result};
 pub const BASE64_MARK: &str = "base64:";
 /// The property that says that a table's live `initial` has been read.
 const INITIAL: &str = "silt.initialTable";
+/// A property that is never set.
+const NO_BOOKMARK: &str = "silt.liveSnapshot";
 
 pub fn open(config: &Config, reading: &Reading, raws: &[Option<&Table>]) -> Result<Box<dyn Reader>> {
-    match is_kafka(&reading.source) {
-        true => kafka::open(config, &reading.source, raws),
-        false => Polled::of(config, &reading.source)?.open(raws),
+    match &reading.source {
+        source if is_kafka(source) => kafka::open(config, source, raws),
+        source if source.has_whole_files() => open_snapshot(config, source, raws),
+        source => Polled::of(config, source)?.open(raws),
+    }
+}
+
+/// The whole table, at every sync. It has no bookmark, so that a table which has not changed commits nothing.
+fn open_snapshot(config: &Config, source: &SourceConfig, raws: &[Option<&Table>]) -> Result<Box<dyn Reader>> {
+    let (address, table) = (Address::of(config, source)?, source.table.clone().unwrap_or_default());
+    let snapshot = Arc::new(Snapshot { name: table.clone(), time: None, adds_parts: false });
+    pass::start(NO_BOOKMARK, raws, move |groups: Vec<pass::Group<()>>, out| {
+        groups.iter().try_for_each(|group| database::read_whole(&address, &table, Some(&snapshot), &group.tables, out))
+    })
+}
+
+/// The live table from which a table can be copied afresh, named as in `initial`.
+pub fn copy_of(_config: &Config, source: &SourceConfig, table: &TableConfig) -> Option<String> {
+    if let Some(initial) = table.initial.as_ref().filter(|initial| names_table(initial)) {
+        return Some(initial.clone());
+    }
+    let polled = source.table.as_ref()?;
+    // With `op` or `select`, what is polled is a log, or has other columns than the table that it feeds.
+    let holds_rows = source.format == "rows" && source.op.is_none() && source.select.is_none();
+    match is_audit(source) {
+        true => Some(format!("table:{}", origin_of(table))),
+        false => (holds_rows || source.has_whole_files()).then(|| format!("table:{polled}")),
+    }
+}
+
+/// Returns once every transaction that is now writing to the source's log has ended.
+/// A copy that is taken afterwards holds every change at or below the highest position that was read before.
+pub fn await_writers(config: &Config, source: &SourceConfig) -> Result<()> {
+    match source.table.is_some() && !source.has_whole_files() {
+        true => on_own_thread(|| Polled::of(config, source)?.await_writers()),
+        false => Ok(()),
     }
 }
 
@@ -52,7 +89,7 @@ pub fn open_export(
     };
     let reader = pass::start(INITIAL, raws, move |groups: Vec<pass::Group<bool>>, out| {
         for group in groups.iter().filter(|group| !group.bookmark) {
-            database::read_whole(&address, &table, &group.tables, out)?;
+            database::read_whole(&address, &table, None, &group.tables, out)?;
             out.settle(&group.tables, Ok(Some(true)));
         }
         Ok(())
@@ -62,12 +99,25 @@ pub fn open_export(
 
 /// For each of a source's raw tables, how many rows or offsets the server has that it has not read.
 pub fn lag(config: &Config, source: &SourceConfig, raws: &[Table]) -> Result<Vec<u64>> {
-    let ask = || match is_kafka(source) {
-        true => kafka::lag(source, raws),
-        false => Polled::of(config, source)?.lag(raws),
-    };
-    // The clients block on a runtime of their own, which cannot be done on another runtime's thread.
+    on_own_thread(|| match source {
+        _ if is_kafka(source) => kafka::lag(source, raws),
+        _ if source.has_whole_files() => Ok(vec![0; raws.len()]),
+        _ => Polled::of(config, source)?.lag(raws),
+    })
+}
+
+/// The clients block on a runtime of their own, which cannot be done on another runtime's thread.
+fn on_own_thread<T: Send>(ask: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     std::thread::scope(|scope| scope.spawn(ask).join()).unwrap_or_else(|_| Err(pass::crashed()))
+}
+
+fn is_audit(source: &SourceConfig) -> bool {
+    source.format == "audit"
+}
+
+/// The database's name for a table that reads an audit log.
+pub fn origin_of(table: &TableConfig) -> &str {
+    table.from.as_ref().unwrap_or(&table.name)
 }
 
 fn is_kafka(source: &SourceConfig) -> bool {

@@ -1,6 +1,6 @@
 //! One pass over a server, on a thread of its own, so that fetching overlaps with decoding.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 
@@ -14,8 +14,8 @@ use crate::source::{Body, Chunk, Input, Reader};
 use crate::{Error, Result};
 
 const CHUNKS_AHEAD: usize = 2;
-const START_AGAIN: &str = "snapshot again: set `initial`, and give the table a new name or move its raw, current and \
-                           history folders away";
+/// A gap is found for a group of tables, and each is then told of it under its own name.
+const TABLE: &str = "{table}";
 
 /// Tables that have read equally far, and so can share what is fetched.
 pub struct Group<B> {
@@ -26,12 +26,14 @@ pub struct Group<B> {
 /// Where a pass puts what it reads.
 pub struct Out {
     chunks: mpsc::SyncSender<Chunk>,
+    names: HashMap<usize, String>,
     outcome: Outcome,
 }
 
 #[derive(Default)]
 struct Outcome {
     bookmarks: HashMap<usize, Result<Value>>,
+    restarted: HashSet<usize>,
     notes: Vec<String>,
 }
 
@@ -49,9 +51,10 @@ pub fn start<B: DeserializeOwned + Default + PartialEq + Send + 'static>(
     read: impl FnOnce(Vec<Group<B>>, &mut Out) -> Result<()> + Send + 'static,
 ) -> Result<Box<dyn Reader>> {
     let (sender, chunks) = mpsc::sync_channel(CHUNKS_AHEAD);
-    let mut out = Out { chunks: sender, outcome: Outcome::default() };
+    let mut out = Out { chunks: sender, names: HashMap::new(), outcome: Outcome::default() };
     let mut groups: Vec<Group<B>> = Vec::new();
     for (place, raw) in raws.iter().enumerate().filter_map(|(place, raw)| Some((place, (*raw)?))) {
+        out.names.insert(place, name_of(raw));
         match raw.property::<B>(property) {
             Ok(bookmark) => match groups.iter_mut().find(|group| group.bookmark == bookmark) {
                 Some(group) => group.tables = group.tables.iter().copied().chain([place]).collect(),
@@ -75,7 +78,8 @@ impl Out {
     pub fn settle(&mut self, tables: &[usize], ended: Result<Option<impl Serialize>>) {
         if let Some(ended) = ended.and_then(|bookmark| Ok(bookmark.map(serde_json::to_value).transpose()?)).transpose()
         {
-            self.outcome.bookmarks.extend(tables.iter().map(|&table| (table, ended.clone())));
+            let named = |table| ended.clone().map_err(|error| naming(&self.names[&table], error));
+            self.outcome.bookmarks.extend(tables.iter().map(|&table| (table, named(table))));
         }
     }
 
@@ -88,17 +92,43 @@ impl Out {
     /// Events were taken away before they were read.
     pub fn gap(&mut self, what: String, on_gap: OnGap) -> Result<()> {
         if on_gap == OnGap::Stop {
-            return Err(Error::stopped(what)
-                .hint(format!("{START_AGAIN}; or, to go on without them, run once with `on_gap = \"report\"`")));
+            let hint = format!("{}; or, to go on without them, run once with `on_gap = \"report\"`", resync_hint());
+            return Err(Error::stopped(what).hint(hint));
         }
+        self.note(what);
+        Ok(())
+    }
+
+    /// The server counts from the start again. If this succeeds, the caller starts the bookmark over.
+    pub fn restart(&mut self, what: String, on_gap: OnGap, tables: &[usize]) -> Result<()> {
+        if on_gap != OnGap::Resync {
+            return Err(was_reset(what));
+        }
+        self.outcome.restarted.extend(tables);
         self.note(what);
         Ok(())
     }
 }
 
-/// The server counts from the start again, so no bookmark into it means anything.
+/// No bookmark into the log means anything any more.
 pub fn was_reset(what: String) -> Error {
-    Error::stopped(what).hint(START_AGAIN)
+    Error::stopped(what).hint(resync_hint())
+}
+
+fn resync_hint() -> String {
+    format!("take a fresh copy of the source with `silt resync --table {TABLE}`, which keeps history")
+}
+
+pub fn name_of(raw: &Table) -> String {
+    raw.path_of("").rsplit('/').nth(1).unwrap_or_default().to_owned()
+}
+
+/// Puts a table's name into the hint of a gap.
+pub fn naming(table: &str, error: Error) -> Error {
+    match error.next_step().map(|hint| hint.replace(TABLE, table)) {
+        Some(hint) => error.hint(hint),
+        None => error,
+    }
 }
 
 pub fn crashed() -> Error {
@@ -123,6 +153,10 @@ impl Reader for Pass {
     fn bookmark(&mut self, table: usize, raw: &mut Draft) -> Result<bool> {
         let Some(bookmark) = self.outcome.bookmarks.remove(&table) else { return Ok(false) };
         raw.set_property(self.property, &bookmark?).map(|()| true)
+    }
+
+    fn log_restarted(&self, table: usize) -> bool {
+        self.outcome.restarted.contains(&table)
     }
 
     fn notes(&self) -> Vec<String> {

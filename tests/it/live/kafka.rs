@@ -167,7 +167,7 @@ fn retention_that_outran_us_stops_the_table() {
     // The mock keeps about five megabytes of a partition.
     (0..8).for_each(|_| kafka.put(format!("null{}", " ".repeat(900_000))));
     kafka.play("orders", 0, "c(2,b)@2");
-    silt.fails(&["sync"], 1, &["orders/0: Kafka dropped offsets 1 to", "snapshot again"]);
+    silt.fails(&["sync"], 1, &["orders/0: Kafka dropped offsets 1 to", "silt resync --table orders"]);
     configure(&silt, &kafka.source(&format!("{DEBEZIUM}\non_gap = 'report'")), "key = 'id'");
     assert_eq!(synced(&silt), ["1,a", "2,b"]);
     project(&kafka.source(DEBEZIUM), "key = 'id'").fails(&["sync"], 0, &["had already dropped its oldest"]);
@@ -183,7 +183,7 @@ fn a_recreated_topic_stops_the_table_and_a_new_partition_does_not() {
     }
     synced(&silt);
     configure(&silt, &new.source(DEBEZIUM), "key = 'id'");
-    silt.fails(&["sync"], 1, &["recreated", "snapshot again"]);
+    silt.fails(&["sync"], 1, &["recreated", "silt resync --table orders"]);
     new.play("orders", 0, "c(2,b)@2 c(3,c)@3");
     silt.fails(&["sync"], 1, &["recreated"]);
     configure(&silt, &wider.source(DEBEZIUM), "key = 'id'");

@@ -146,7 +146,7 @@ fn rows_deleted_unread_stop_the_table(kind: Kind) {
     db.run("DELETE FROM silt_changes; INSERT INTO orders VALUES (2, 'b')");
     assert_eq!(db.synced(), ["1,a", "2,b"]);
     db.run("INSERT INTO orders VALUES (3, 'c'); DELETE FROM silt_changes; INSERT INTO orders VALUES (4, 'd')");
-    db.silt.fails(&["sync"], 1, &["ids 3 to 3 were never read", "snapshot again"]);
+    db.silt.fails(&["sync"], 1, &["ids 3 to 3 were never read", "silt resync --table orders"]);
     db.configure(&format!("{AUDIT}\non_gap = 'report'"), "key = 'id'\nhistory = true");
     db.silt.fails(&["sync"], 0, &["ids 3 to 3 were never read"]);
     assert_eq!(db.synced(), ["1,a", "2,b", "4,d"]);
@@ -164,7 +164,7 @@ fn a_log_that_starts_again_stops_the_table(kind: Kind) {
     // Both while the new log is shorter than the old, and once it is longer.
     for id in 3..6 {
         db.run(&format!("INSERT INTO orders VALUES ({id}, 'c')"));
-        db.silt.fails(&["sync"], 1, &["started again", "snapshot again"]);
+        db.silt.fails(&["sync"], 1, &["started again", "silt resync --table orders"]);
         db.silt.fails(&["triggers", "--clean-up"], 1, &["started again"]);
     }
 }

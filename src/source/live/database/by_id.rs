@@ -7,13 +7,14 @@
 //! when a read that began after all of its listed transactions ended still finds it empty.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::Poll;
+use crate::config::live::OnGap;
 use crate::source::Input;
-use crate::source::live::pass::{self, Out};
+use crate::source::live::pass::Out;
 use crate::{Error, Result};
 
 const QUERY_ROWS: usize = 50_000;
@@ -61,7 +62,11 @@ pub fn read(
 ) -> Result<Option<Progress>> {
     let (cursor, name) = (poll.cursor(), poll.relation.name.to_string());
     match from {
-        Some(from) => from.check_for_gap(poll, out)?,
+        Some(from) => {
+            if let Some(past_gap) = from.check_for_gap(poll, out)? {
+                return Ok(Some(past_gap));
+            }
+        }
         None => check_start(poll, out)?,
     }
     let Some(top) = poll.database.integer(&poll.relation.aggregate(&format!("MAX({cursor})"), "1 = 1"))? else {
@@ -69,7 +74,7 @@ pub fn read(
     };
     let mut progress = from.cloned().unwrap_or(Progress { last: -i64::MAX, last_time: None, holes: Vec::new() });
     let backlog = top.saturating_sub(from.map_or(0, |from| from.last));
-    let (open, now) = (poll.database.writers()?, chrono::Utc::now().timestamp());
+    let (open, now) = (poll.writers()?, chrono::Utc::now().timestamp());
     let mut scan = Scan { poll, tables, out, rows: 0, last: None };
     for holes in &mut progress.holes {
         scan.fill(holes, open.as_deref(), now)?;
@@ -78,7 +83,8 @@ pub fn read(
     let mut unsettled = progress.hole_count() >= HOLES_MAX;
     if top > progress.last && !unsettled {
         // Reading no further than `top` also keeps each key's changes in order, holes or not.
-        let writers = if backlog > HOLES_MAX as i64 { settle(scan.poll, open.clone())? } else { open.clone() };
+        let writers =
+            if backlog > HOLES_MAX as i64 { scan.poll.outlasting(open.clone(), SETTLE)? } else { open.clone() };
         let may_fill = writers.as_ref().is_none_or(|writers| !writers.is_empty());
         let room = may_fill.then(|| HOLES_MAX - progress.hole_count());
         scan.last = None;
@@ -122,18 +128,6 @@ fn check_start(poll: &mut Poll<'_>, out: &mut Out) -> Result<()> {
         ));
     }
     Ok(())
-}
-
-/// Those of the transactions that are still open after a short wait.
-fn settle(poll: &mut Poll<'_>, writers: Option<Vec<String>>) -> Result<Option<Vec<String>>> {
-    let (Some(mut writers), start) = (writers, Instant::now()) else { return Ok(None) };
-    while !writers.is_empty() && start.elapsed() < SETTLE {
-        std::thread::sleep(SETTLE / 50);
-        if let Some(open) = poll.database.writers()? {
-            writers.retain(|writer| open.contains(writer));
-        }
-    }
-    Ok(Some(writers))
 }
 
 struct Scan<'a, 'p> {
@@ -251,40 +245,44 @@ impl Progress {
         any_of(&self.holes().chain([(self.last.saturating_add(1), i64::MAX)]).collect::<Vec<_>>(), column)
     }
 
-    /// Says whether the last row that was read is still there.
-    pub fn check_not_reset(&self, poll: &mut Poll<'_>) -> Result<bool> {
-        let (cursor, last) = (poll.cursor(), self.last);
-        let row = poll.database.rows(&poll.relation.select(&format!("{cursor} = {last}")))?.pop();
+    fn last_row(&self, poll: &mut Poll<'_>) -> Result<Option<Vec<Option<String>>>> {
+        let sql = poll.relation.select(&format!("{} = {}", poll.cursor(), self.last));
+        Ok(poll.database.rows(&sql)?.pop())
+    }
+
+    /// What to tell the user, if the ids have started again.
+    pub fn restart_since(&self, poll: &mut Poll<'_>) -> Result<Option<String>> {
+        let (cursor, last, row) = (poll.cursor(), self.last, self.last_row(poll)?);
         let counter = match last_id(poll)? {
             None => poll.database.integer(&poll.relation.aggregate(&format!("MAX({cursor})"), "1 = 1"))?,
             counter => counter,
         };
         let time = row.as_ref().zip(poll.time).and_then(|(row, time)| row[time].as_ref());
         let is_other_row = time.zip(self.last_time.as_ref()).is_some_and(|(now, then)| now != then);
-        if is_other_row || (row.is_none() && counter.is_some_and(|counter| counter < last)) {
-            let name = &poll.relation.name;
-            return Err(pass::was_reset(format!(
-                "`{name}` was read up to id {last}, and its ids have since started again"
-            )));
-        }
-        Ok(row.is_some())
+        let has_restarted = is_other_row || (row.is_none() && counter.is_some_and(|counter| counter < last));
+        let name = &poll.relation.name;
+        Ok(has_restarted.then(|| format!("`{name}` was read up to id {last}, and its ids have since started again")))
     }
 
     /// Logs are cut from their old end, so while the last row that was read is there, nothing after it has gone.
-    fn check_for_gap(&self, poll: &mut Poll<'_>, out: &mut Out) -> Result<()> {
-        if self.check_not_reset(poll)? {
-            return Ok(());
+    /// A resync of a log that has been emptied gets a bookmark at its counter, since the copy covers all up to there.
+    fn check_for_gap(&self, poll: &mut Poll<'_>, out: &mut Out) -> Result<Option<Self>> {
+        if self.last_row(poll)?.is_some() {
+            return Ok(None);
         }
-        let (cursor, last) = (poll.cursor(), self.last);
+        let (cursor, last, counter) = (poll.cursor(), self.last, last_id(poll)?);
         let after = poll.relation.aggregate(&format!("MIN({cursor})"), &format!("{cursor} > {last}"));
-        // With no row after it yet, a missing id may be one that is about to commit.
-        match poll.database.integer(&after)?.filter(|next| next - 1 > last) {
-            Some(next) => {
+        match poll.database.integer(&after)? {
+            Some(next) if next - 1 > last => {
                 let (name, first, last) = (&poll.relation.name, last + 1, next - 1);
                 let what = format!("rows were deleted from `{name}`, and ids {first} to {last} were never read");
-                out.gap(what, poll.source.on_gap)
+                out.gap(what, poll.source.on_gap).map(|()| None)
             }
-            None => Ok(()),
+            None if poll.source.on_gap == OnGap::Resync => Ok(counter
+                .filter(|&counter| counter > last)
+                .map(|last| Self { last, last_time: None, holes: Vec::new() })),
+            // With no row after it yet, a missing id may be one that is about to commit.
+            _ => Ok(None),
         }
     }
 }

@@ -81,7 +81,10 @@ pub fn read(
                 slots.add(&page, row, &mut changed)?;
             }
         }
-        poll.relation.send(&page.filter(wanted)?, &mut sent, tables, out)
+        match page.filter(wanted)? {
+            page if page.len() == 0 => Ok(()),
+            page => poll.relation.send(&page, poll.relation.input(), &mut sent, tables, out),
+        }
     })?;
     digests.retain(|&slot, _| in_window(slot));
     digests.append(&mut changed);

@@ -11,22 +11,26 @@ mod tls;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
 use self::page::{Kind, Page};
 use super::pass::{self, Group, Out};
+use super::{is_audit, origin_of};
 use crate::change::columns::folded;
 use crate::config::live::{Connection, Server, Url};
 use crate::config::{Config, SourceConfig};
 use crate::error::suggest;
 use crate::lake::Table;
-use crate::source::{Input, Reader};
+use crate::source::{Input, Reader, Snapshot};
 use crate::{Error, Result};
 
 const PROPERTY: &str = "silt.polled";
 /// The log that our triggers write to, unless they are told another.
 pub const LOG: &str = "silt_changes";
+/// How long a copy waits for the transactions that it must include.
+const WRITERS_WAIT: Duration = Duration::from_secs(60);
 
 type EachPage<'a> = &'a mut dyn FnMut(Page) -> Result<()>;
 
@@ -44,7 +48,13 @@ pub trait Database {
     fn columns(&mut self, table: &Name) -> Result<Vec<Column>>;
 
     /// Names for the open transactions that may hold ids, or `None` if the server will not say.
-    fn writers(&mut self) -> Result<Option<Vec<String>>>;
+    /// With `only`, just those that write to that table, which must be the only one to use its counter.
+    fn writers(&mut self, only: Option<&Name>) -> Result<Option<Vec<String>>>;
+
+    /// Waits for the writers of a table without seeing them. Says whether the server has a way to.
+    fn await_unseen_writers(&mut self, _table: &Name) -> Result<bool> {
+        Ok(false)
+    }
 
     /// The last id that the table's counter gave out, if it has one that may be read.
     fn last_id(&mut self, table: &Name, column: &str) -> Result<Option<i64>>;
@@ -240,23 +250,31 @@ impl Relation {
     }
 
     /// Sends rows that are counted from the start of their query. `sent` is how many went before.
-    fn send(&self, page: &Page, sent: &mut u64, tables: &Arc<[usize]>, out: &Out) -> Result<()> {
-        if page.len() > 0 {
-            out.send(Input::named(self.name.to_string()), *sent + 1, page.body(self)?, tables)?;
-            *sent += page.len() as u64;
-        }
+    fn send(&self, page: &Page, input: Input, sent: &mut u64, tables: &Arc<[usize]>, out: &Out) -> Result<()> {
+        out.send(input, *sent + 1, page.body(self)?, tables)?;
+        *sent += page.len() as u64;
         Ok(())
+    }
+
+    fn input(&self) -> Input {
+        Input::named(self.name.to_string())
     }
 }
 
-/// Reads a table in one query, and so as it was at one moment.
-pub fn read_whole(address: &Address, table: &str, tables: &Arc<[usize]>, out: &Out) -> Result<()> {
+/// Reads a table in one query, and so as it was at one moment. An empty table gives one chunk with no rows.
+pub fn read_whole(
+    address: &Address,
+    table: &str,
+    snapshot: Option<&Arc<Snapshot>>,
+    tables: &Arc<[usize]>,
+    out: &Out,
+) -> Result<()> {
     let mut database = address.connect()?;
     let relation = Relation::describe(database.as_mut(), Name::new(address.server()?, table))?;
-    let mut sent = 0;
-    database.query(&relation.select("1 = 1"), &mut |page| relation.send(&page, &mut sent, tables, out))?;
+    let (input, mut sent) = (|| Input { snapshot: snapshot.cloned(), ..relation.input() }, 0);
+    database.query(&relation.select("1 = 1"), &mut |page| relation.send(&page, input(), &mut sent, tables, out))?;
     match sent {
-        0 => out.send(Input::named(relation.name.to_string()), 1, Page::empty(&relation).body(&relation)?, tables),
+        0 => relation.send(&Page::empty(&relation), input(), &mut sent, tables, out),
         _ => Ok(()),
     }
 }
@@ -294,12 +312,12 @@ struct Poll<'a> {
 impl Polled {
     pub fn of(config: &Config, source: &SourceConfig) -> Result<Self> {
         let tables = config.tables.values().filter(|table| table.source == source.name);
-        let origins = tables.map(|table| table.from.as_ref().unwrap_or(&table.name).clone()).collect();
+        let origins = tables.map(|table| origin_of(table).to_owned()).collect();
         Ok(Self { address: Address::of(config, source)?, source: source.clone(), origins })
     }
 
     fn connect(&self) -> Result<Poll<'_>> {
-        let (source, is_audit) = (&self.source, self.source.format == "audit");
+        let (source, is_audit) = (&self.source, is_audit(&self.source));
         let position = source.position.iter().flatten().next().map(String::as_str).or(is_audit.then_some("id"));
         let time = source.time.as_deref().or(is_audit.then_some("changed_at"));
         let cursor = position.or(time).ok_or_else(|| {
@@ -333,6 +351,24 @@ impl Polled {
         })
     }
 
+    pub(super) fn await_writers(&self) -> Result<()> {
+        let mut poll = self.connect()?;
+        let (open, name) = (poll.writers()?, poll.relation.name.to_string());
+        match poll.outlasting(open, WRITERS_WAIT)? {
+            Some(open) if open.is_empty() => Ok(()),
+            Some(_) => Err(Error::storage(format!(
+                "a transaction that may write to `{name}` is still open after {}, and a copy would lack its changes",
+                humantime::format_duration(WRITERS_WAIT)
+            ))
+            .hint("run again once it has ended")),
+            None if poll.database.await_unseen_writers(&poll.relation.name)? => Ok(()),
+            None => Err(Error::stopped(format!(
+                "the server does not show who is writing to `{name}`, so a copy could lack their changes"
+            ))
+            .hint("read from the primary, and commit or roll back any prepared transaction")),
+        }
+    }
+
     pub(super) fn lag(&self, raws: &[Table]) -> Result<Vec<u64>> {
         let mut poll = self.connect()?;
         let mut count = |raw: &Table| {
@@ -356,11 +392,12 @@ impl Polled {
         let mut read = Vec::new();
         for raw in raws {
             let bookmark: Bookmark = raw.property(PROPERTY)?;
-            poll.check_subject(&bookmark)?;
+            if let Some(what) = poll.restart_since(&bookmark)? {
+                return Err(pass::naming(&pass::name_of(raw), pass::was_reset(what)));
+            }
             let Some(ids) = bookmark.ids else { return Ok(None) };
             read.push(ids);
         }
-        read.iter().try_for_each(|ids| ids.check_not_reset(&mut poll).map(drop))?;
         let condition = by_id::read_by_all(&read, &poll.cursor());
         Ok(condition.map(|condition| format!("DELETE FROM {} WHERE {condition};", poll.relation.name.quoted())))
     }
@@ -379,19 +416,39 @@ impl Poll<'_> {
         (folded(&self.relation.name.table), folded(&self.relation.columns[self.cursor].name))
     }
 
-    fn check_subject(&self, bookmark: &Bookmark) -> Result<()> {
-        match bookmark.of.as_ref().filter(|of| **of != self.subject()) {
-            Some((table, column)) => Err(pass::was_reset(format!(
+    /// Why a bookmark means nothing in the table as it is now, if that is so.
+    fn restart_since(&mut self, bookmark: &Bookmark) -> Result<Option<String>> {
+        if let Some((table, column)) = bookmark.of.as_ref().filter(|of| **of != self.subject()) {
+            return Ok(Some(format!(
                 "this table has been reading `{table}` by `{column}`, and the config now differs"
-            ))),
-            None => Ok(()),
+            )));
         }
+        bookmark.ids.as_ref().map_or(Ok(None), |ids| ids.restart_since(self))
+    }
+
+    /// Any transaction may hold an id of a table that we did not make, since its counter may be shared.
+    fn writers(&mut self) -> Result<Option<Vec<String>>> {
+        self.database.writers(self.relation.is_log().then_some(&self.relation.name))
+    }
+
+    /// Those of some transactions that are still open after waiting up to `limit` for them.
+    fn outlasting(&mut self, writers: Option<Vec<String>>, limit: Duration) -> Result<Option<Vec<String>>> {
+        let (Some(mut writers), start) = (writers, Instant::now()) else { return Ok(None) };
+        while !writers.is_empty() && start.elapsed() < limit {
+            std::thread::sleep(Duration::from_millis(20) + start.elapsed() / 50);
+            if let Some(open) = self.writers()? {
+                writers.retain(|writer| open.contains(writer));
+            }
+        }
+        Ok(Some(writers))
     }
 
     /// `None` if nothing was new.
     fn read(&mut self, group: &Group<Bookmark>, out: &mut Out) -> Result<Option<Bookmark>> {
         let Group { bookmark, tables } = group;
-        self.check_subject(bookmark)?;
+        if let Some(what) = self.restart_since(bookmark)? {
+            return out.restart(what, self.source.on_gap, tables).map(|()| Some(Bookmark::default()));
+        }
         let (ids, times) = match self.is_by_time() {
             true => (None, by_time::read(self, bookmark.times.as_ref(), tables, out)?),
             false => (by_id::read(self, bookmark.ids.as_ref(), tables, out)?, None),

@@ -174,9 +174,12 @@ impl Database for Mysql {
 
     /// A writer holds a metadata lock on the table from before it takes an id until it ends. InnoDB's own
     /// list of transactions will not do: it is a cache, which is not refreshed while anyone keeps reading it.
-    fn writers(&mut self) -> Result<Option<Vec<String>>> {
+    fn writers(&mut self, only: Option<&Name>) -> Result<Option<Vec<String>>> {
+        let only = only
+            .map(|table| format!("AND object_name IN ('metadata_locks', {})", literal(Server::Mysql, &table.table)));
+        let locks = format!("{LOCKS} {}", only.unwrap_or_default());
         // Twice, since XA PREPARE moves a lock, which one scan could miss. Only its thread stays the same.
-        let (Ok(first), Ok(second)) = (self.rows(LOCKS), self.rows(LOCKS)) else { return Ok(None) };
+        let (Ok(first), Ok(second)) = (self.rows(&locks), self.rows(&locks)) else { return Ok(None) };
         let (own, writers): (BTreeSet<_>, BTreeSet<_>) = [first, second]
             .into_iter()
             .flatten()
@@ -185,6 +188,11 @@ impl Database for Mysql {
             .partition(|owner| owner == "own");
         let can_follow = !own.is_empty() && !writers.contains("") && !writers.contains(MAIN_THREAD);
         Ok(can_follow.then(|| writers.into_iter().collect()))
+    }
+
+    /// A read that takes locks waits at each row that has not committed yet.
+    fn await_unseen_writers(&mut self, table: &Name) -> Result<bool> {
+        self.value(&format!("SELECT COUNT(*) FROM {} LOCK IN SHARE MODE", table.quoted())).map(|_| true)
     }
 
     fn last_id(&mut self, table: &Name, _column: &str) -> Result<Option<i64>> {

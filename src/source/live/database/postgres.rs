@@ -21,8 +21,7 @@ const SESSION: &str = "SET TimeZone = 'UTC'; SET DateStyle = 'ISO'; SET Interval
 const WRITERS: &str = "
     SELECT CASE WHEN l.pid IS NOT NULL THEN l.virtualtransaction END
     FROM pg_locks l JOIN pg_class c ON c.oid = l.relation JOIN pg_database d ON d.oid = l.database
-    WHERE l.mode = 'RowExclusiveLock' AND c.relkind IN ('r', 'p', 'S') AND d.datname = current_database()
-    UNION SELECT NULL WHERE pg_is_in_recovery()";
+    WHERE l.mode = 'RowExclusiveLock' AND c.relkind IN ('r', 'p', 'S') AND d.datname = current_database()";
 /// A partition's changes are logged as its parent's.
 const TABLES: &str = "
     SELECT CASE WHEN pg_table_is_visible(c.oid) AND count(*) OVER (PARTITION BY lower(relname)) = 1
@@ -108,8 +107,10 @@ impl Database for Postgres {
         Ok(statement.columns().iter().map(column).collect())
     }
 
-    fn writers(&mut self) -> Result<Option<Vec<String>>> {
-        Ok(self.rows(WRITERS)?.into_iter().flatten().collect())
+    fn writers(&mut self, only: Option<&Name>) -> Result<Option<Vec<String>>> {
+        let only = only.map(|table| format!("AND c.oid = to_regclass({})", literal(Server::Postgres, &table.quoted())));
+        let sql = format!("{WRITERS} {} UNION SELECT NULL WHERE pg_is_in_recovery()", only.unwrap_or_default());
+        Ok(self.rows(&sql)?.into_iter().flatten().collect())
     }
 
     fn lacks_triggers(&mut self, table: &Name) -> Result<bool> {

@@ -77,7 +77,7 @@ impl Database for Sqlite {
     }
 
     /// There is one writer at a time, so ids commit in order.
-    fn writers(&mut self) -> Result<Option<Vec<String>>> {
+    fn writers(&mut self, _only: Option<&Name>) -> Result<Option<Vec<String>>> {
         Ok(Some(Vec::new()))
     }
 

@@ -99,6 +99,7 @@ impl Scan<'_> {
             out.gap(format!("the topic `{topic}` is gone, with any messages that were not read"), self.source.on_gap)?;
             moved |= bookmark.remove(topic).is_some();
         }
+        let mut restarted = Vec::new();
         for (topic, spans) in &self.topics {
             if !from.contains_key(topic) && spans.iter().any(|span| span.start > 0) {
                 out.note(format!("the topic `{topic}` had already dropped its oldest messages when it was first read"));
@@ -106,7 +107,9 @@ impl Scan<'_> {
             let fresh = || spans.iter().map(|span| Place { next: span.start, last: None }).collect();
             let places = bookmark.entry(topic.clone()).or_insert_with(fresh);
             if places.len() > spans.len() || places.iter().zip(spans).any(|(place, span)| place.next > span.end) {
-                return Err(recreated(topic));
+                out.restart(recreated(topic), self.source.on_gap, tables)?;
+                restarted.push(topic.clone());
+                continue;
             }
             places.resize(spans.len(), Place::default());
             for (partition, (place, span)) in places.iter_mut().zip(spans).enumerate() {
@@ -121,34 +124,48 @@ impl Scan<'_> {
         }
         self.lines.clear();
         for (topic, places) in &mut bookmark {
-            if let Some(spans) = self.topics.get(topic) {
-                moved |=
-                    read_topic(&self.client, topic, spans, places, |message| self.lines.push(message, tables, out))?;
-                self.lines.flush(tables, out)?;
+            let Some(spans) = self.topics.get(topic).filter(|_| !restarted.contains(topic)) else { continue };
+            match read_topic(&self.client, topic, spans, places, |message| self.lines.push(message, tables, out))? {
+                Found::Nothing => {}
+                Found::Messages => moved = true,
+                Found::OtherTopic => {
+                    out.restart(recreated(topic), self.source.on_gap, tables)?;
+                    restarted.push(topic.clone());
+                    self.lines.clear();
+                }
             }
+            self.lines.flush(tables, out)?;
         }
-        Ok(moved.then_some(bookmark))
+        bookmark.retain(|topic, _| !restarted.contains(topic));
+        Ok((moved || !restarted.is_empty()).then_some(bookmark))
     }
 }
 
-/// Says whether there was any message. Topics go one at a time, since the end of a partition names no topic.
+enum Found {
+    Nothing,
+    Messages,
+    /// The topic was made anew under the same name.
+    OtherTopic,
+}
+
+/// Topics go one at a time, since the end of a partition names no topic.
 fn read_topic(
     client: &Client<'_>,
     topic: &str,
     spans: &[Span],
     places: &mut [Place],
     mut each: impl FnMut(&rdkafka::message::BorrowedMessage<'_>) -> Result<()>,
-) -> Result<bool> {
+) -> Result<Found> {
     let start = |(partition, (place, span)): (usize, (&Place, &Span))| {
         let again = place.last.map(|(offset, _)| offset).filter(|&offset| offset >= span.start);
         (place.next < span.end).then_some((partition, again.unwrap_or(place.next)))
     };
     let mut unfinished: BTreeMap<usize, i64> = places.iter().zip(spans).enumerate().filter_map(start).collect();
     if unfinished.is_empty() {
-        return Ok(false);
+        return Ok(Found::Nothing);
     }
     client.assign(unfinished.iter().map(|(&partition, &offset)| (topic, partition, offset)))?;
-    let mut any = false;
+    let mut found = Found::Nothing;
     while !unfinished.is_empty() {
         let (partition, next) = match client.next(topic)? {
             Event::End(partition, next) if unfinished.remove(&partition).is_some() => (partition, next),
@@ -156,11 +173,11 @@ fn read_topic(
                 let (partition, offset) = (message.partition() as usize, message.offset());
                 let (place, stamp) = (&mut places[partition], message.timestamp().to_millis().unwrap_or(0));
                 if place.last.is_some_and(|last| last.0 == offset && last.1 != stamp) {
-                    return Err(recreated(topic));
+                    return Ok(Found::OtherTopic);
                 }
                 if (place.next..spans[partition].end).contains(&offset) {
                     each(&message)?;
-                    (place.last, any) = (Some((offset, stamp)), true);
+                    (place.last, found) = (Some((offset, stamp)), Found::Messages);
                 }
                 (partition, offset + 1)
             }
@@ -173,11 +190,9 @@ fn read_topic(
             client.pause(topic, partition)?;
         }
     }
-    Ok(any)
+    Ok(found)
 }
 
-fn recreated(topic: &str) -> Error {
-    pass::was_reset(format!(
-        "the topic `{topic}` no longer holds what was read from it, so it was recreated or cut back"
-    ))
+fn recreated(topic: &str) -> String {
+    format!("the topic `{topic}` no longer holds what was read from it, so it was recreated or cut back")
 }
