@@ -27,6 +27,13 @@ pub enum Mark {
     MayBeOldImage,
 }
 
+impl Mark {
+    /// For a feed that does not say which rows of a snapshot are its first and last.
+    pub fn unnumbered_snapshot_row(stamp: Stamp) -> Self {
+        Self::SnapshotRow(SnapshotRow { stamp, is_first: false, is_last: false })
+    }
+}
+
 /// What a row says of the snapshot that it is in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SnapshotRow {

@@ -7,7 +7,7 @@ use arrow::array::{Int64Builder, StringBuilder};
 
 use super::frame::{FrameBuilder, Row};
 use super::typing::Declared;
-use super::{Changes, Context, Decoded, Mark, Reject};
+use super::{Alteration, Changes, Context, Decoded, Mark, Reject};
 use crate::change::Op;
 use crate::change::position::{self, Step};
 use crate::config::TableConfig;
@@ -41,15 +41,29 @@ pub struct Event<'a> {
     pub position: Option<&'a str>,
     pub time: Option<i64>,
     pub lsn: Option<i64>,
+    /// See [`Changes::writers`].
+    pub writer: Option<&'a str>,
     pub mark: Mark,
     pub sparse: bool,
+    pub is_document: bool,
     pub key: Option<&'a Arc<[String]>>,
     pub declared: Option<&'a Arc<Declared>>,
 }
 
 impl Event<'_> {
     pub fn new(op: Op) -> Self {
-        Self { op, position: None, time: None, lsn: None, mark: Mark::None, sparse: false, key: None, declared: None }
+        Self {
+            op,
+            position: None,
+            time: None,
+            lsn: None,
+            writer: None,
+            mark: Mark::None,
+            sparse: false,
+            is_document: false,
+            key: None,
+            declared: None,
+        }
     }
 }
 
@@ -68,6 +82,12 @@ struct Origin {
     tables: Vec<usize>,
 }
 
+impl Origin {
+    fn name(&self) -> Option<Arc<str>> {
+        Some(self.name.clone()).filter(|name| !name.is_empty())
+    }
+}
+
 pub struct Collector<'a> {
     routes: &'a [Route<'a>],
     /// The routes that have not read this chunk yet.
@@ -77,6 +97,8 @@ pub struct Collector<'a> {
     name: String,
     builders: HashMap<usize, Builder, foldhash::fast::RandomState>,
     decoded: Decoded,
+    /// Why the whole chunk cannot be read.
+    failure: Option<Error>,
     /// The line of the record that is being read.
     pub(super) line: u64,
 }
@@ -92,6 +114,7 @@ impl<'a> Collector<'a> {
             name: String::new(),
             builders,
             decoded: Decoded::default(),
+            failure: None,
             line: 0,
         }
     }
@@ -158,6 +181,21 @@ impl<'a> Collector<'a> {
         Ok(())
     }
 
+    /// Says what has happened to a column of this source table.
+    pub fn alter(&mut self, selected: Selected, alteration: Alteration) {
+        for &table in &self.origins[selected.0].tables {
+            let mut changes = Changes::empty(Context::None);
+            (changes.origin, changes.alterations) = (self.origins[selected.0].name(), vec![alteration.clone()]);
+            // The events before it go first. A fault in them is for `finish` to report.
+            match self.builders.get_mut(&table).map_or(Ok(None), |builder| builder.finish(&self.origins)) {
+                Ok(earlier) => {
+                    self.decoded.changes.extend(earlier.into_iter().chain([changes]).map(|run| (table, run)))
+                }
+                Err(error) => self.failure = Some(error),
+            }
+        }
+    }
+
     /// Sets aside the record that is being read: for the tables of `selected`, or else for all.
     pub fn reject(&mut self, selected: Option<Selected>, error: Error) {
         let tables =
@@ -170,6 +208,7 @@ impl<'a> Collector<'a> {
     }
 
     pub(super) fn finish(mut self, context: &Context) -> Result<Decoded> {
+        self.failure.map_or(Ok(()), Err)?;
         for (table, mut builder) in self.builders {
             self.decoded.changes.extend(builder.finish(&self.origins)?.map(|changes| (table, changes)));
         }
@@ -188,8 +227,10 @@ struct Builder {
     positions: StringBuilder,
     times: Int64Builder,
     lsns: Int64Builder,
+    writers: StringBuilder,
     marks: Vec<Mark>,
     sparse: Vec<bool>,
+    are_documents: bool,
     origin: usize,
     declared: Option<Arc<Declared>>,
     key: Option<Arc<[String]>>,
@@ -206,6 +247,8 @@ impl Builder {
             positions: StringBuilder::with_capacity(0, 0),
             times: Int64Builder::with_capacity(0),
             lsns: Int64Builder::with_capacity(0),
+            writers: StringBuilder::with_capacity(0, 0),
+            are_documents: false,
             marks: Vec::new(),
             sparse: Vec::new(),
             origin: 0,
@@ -221,6 +264,8 @@ impl Builder {
         self.positions.append_option(event.position);
         self.times.append_option(event.time);
         self.lsns.append_option(event.lsn);
+        self.writers.append_option(event.writer);
+        self.are_documents = event.is_document;
         self.marks.push(event.mark);
         self.sparse.push(event.sparse);
         if self.key.is_none() {
@@ -248,9 +293,9 @@ impl Builder {
             return Ok(None);
         }
         Ok(Some(Changes {
-            writers: arrow::array::StringArray::new_null(self.ops.len()),
+            writers: self.writers.finish(),
             alterations: Vec::new(),
-            are_documents: false,
+            are_documents: self.are_documents,
             frame: self.frame.finish(|name| self.declared.as_ref()?.get(name).cloned())?,
             ops: std::mem::take(&mut self.ops),
             positions: self.positions.finish(),
@@ -258,7 +303,7 @@ impl Builder {
             lsns: self.lsns.finish(),
             marks: std::mem::take(&mut self.marks),
             sparse: std::mem::take(&mut self.sparse),
-            origin: Some(origins[self.origin].name.clone()).filter(|name| !name.is_empty()),
+            origin: origins[self.origin].name(),
             key: self.key.clone(),
             context: Context::None,
         }))

@@ -54,7 +54,9 @@ impl Cosmos {
             position.value(metadata.get(lsn).ok_or_else(|| null_position(lsn))?.raw());
             Ok(Some(Step::in_turn(op)))
         })?;
-        out.for_table(None, |out, table| out.push(table, Event { position, time, ..Event::new(op) }, &row[..], None));
+        out.for_table(None, |out, table| {
+            out.push(table, Event { position, time, is_document: true, ..Event::new(op) }, &row[..], None)
+        });
         Ok(())
     }
 }

@@ -11,6 +11,7 @@ use crate::format::collector::{Collector, Event};
 use crate::format::decode::Record;
 use crate::format::json::{Json, Type};
 use crate::format::typing::Declared;
+use crate::format::{Mark, Stamp};
 
 pub const FORMAT: Format = Format {
     envelopes: Some(|source| Box::new(Datastream { order: Order::of(source), ..Datastream::default() })),
@@ -49,9 +50,13 @@ impl Envelopes for Datastream {
             let time = self.order.time(value, envelope.source_timestamp)?;
             let position = self.order.position(value, op, |position| place(&envelope, source, op, time, position))?;
             let key = self.key.of(|| metadata.primary_keys.into_iter().flat_map(Json::elements).map(Json::text));
+            let mark = match op == Op::Read && self.order.config.position.is_none() {
+                true => Mark::unnumbered_snapshot_row(Stamp::Clock),
+                false => Mark::None,
+            };
             out.push(
                 table,
-                Event { position, time, key, declared: self.declared.as_ref(), ..Event::new(op) },
+                Event { position, time, mark, key, declared: self.declared.as_ref(), ..Event::new(op) },
                 &row,
                 None,
             )

@@ -1,5 +1,8 @@
 //! `dms`: AWS DMS load and change files, and its Kinesis and Kafka messages.
 
+use arrow::array::StringArray;
+use chrono::DateTime;
+
 use super::order::Order;
 use super::{Envelopes, Format, not_an_event, rows, unknown_operation};
 use crate::change::Op;
@@ -10,7 +13,7 @@ use crate::format::decode::Record;
 use crate::format::frame::Row;
 use crate::format::json::Json;
 use crate::format::typing::Cell;
-use crate::format::{Changes, Column, Faults, Frame};
+use crate::format::{Changes, Column, Faults, Frame, Mark, Stamp};
 use crate::source::Input;
 use crate::{Error, Result};
 
@@ -46,6 +49,11 @@ impl Name {
     }
 }
 
+/// A time as the name of a change file would give it.
+fn name_digits(micros: i64) -> Option<i64> {
+    DateTime::from_timestamp_micros(micros)?.format("%Y%m%d%H%M%S%3f").to_string().parse().ok()
+}
+
 fn read_file(frame: Frame, source: &SourceConfig, input: &Input) -> Result<(Changes, Faults)> {
     if input.stem().starts_with("CDC_TXN") {
         return Err(Error::input("this file mixes the rows of several tables")
@@ -66,8 +74,13 @@ fn read_file(frame: Frame, source: &SourceConfig, input: &Input) -> Result<(Chan
     let (mut changes, faults) = rows::order(frame, ops, if is_load { &unordered } else { source }, faults)?;
     if is_load {
         // The time on a load row is that of its transfer, and may be later than a change that it lacks.
-        let first = Position::default().begin(Phase::FirstSnapshot).finish(Step::Snapshot).to_owned();
-        changes.positions = arrow::array::StringArray::new_repeated(first, changes.len());
+        let mut position = Position::default();
+        position.begin(Phase::FirstSnapshot);
+        if let (Name::Load, None, Some(written)) = (name, &source.position, input.modified.and_then(name_digits)) {
+            position.integer(written);
+            changes.marks.fill(Mark::unnumbered_snapshot_row(Stamp::File));
+        }
+        changes.positions = StringArray::new_repeated(position.finish(Step::Snapshot), changes.len());
     } else if let (Name::Written(file), None) = (name, &source.position) {
         changes.positions = rows::in_numbered_file(file, &changes.frame);
     }

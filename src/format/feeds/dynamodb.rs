@@ -74,7 +74,7 @@ impl Dynamo {
             let mut names: Vec<Cow<'_, str>> = keys.into_iter().flat_map(Json::fields).map(|(name, _)| name).collect();
             names.sort_unstable();
             let key = self.key.of(|| names.iter().cloned());
-            out.push(table, Event { position, time, key, ..Event::new(op) }, &row[..], None)
+            out.push(table, Event { position, time, key, is_document: true, ..Event::new(op) }, &row[..], None)
         });
         Ok(())
     }
@@ -85,7 +85,8 @@ fn cell(tagged: Json<'_>) -> Result<Cell<'_>> {
     let untagged = || Error::input("an attribute has no valid type tag").hint("write items as DynamoDB JSON");
     let (tag, value) = tagged.fields().next().ok_or_else(untagged)?;
     match &*tag {
-        "S" | "B" | "BOOL" | "SS" | "BS" => Ok(Cell::of_json(value)),
+        "S" | "BOOL" | "SS" | "BS" => Ok(Cell::of_json(value)),
+        "B" => Ok(Cell { kind: Kind::Bytes, text: value.text() }),
         "N" => number(value).ok_or_else(untagged),
         "NULL" => Ok(Cell::NULL),
         "NS" => write_nested(value, |element| number(element).ok_or_else(untagged)),

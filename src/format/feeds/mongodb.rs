@@ -90,7 +90,12 @@ impl Envelopes for Mongo {
                 Ok(Some(Step::in_turn(op)))
             })?;
             let sparse = op == Op::Update && whole.is_none();
-            out.push(table, Event { position, time, sparse, key: Some(&self.key), ..Event::new(op) }, &row[..], None)
+            out.push(
+                table,
+                Event { position, time, sparse, key: Some(&self.key), is_document: true, ..Event::new(op) },
+                &row[..],
+                None,
+            )
         });
         Ok(())
     }
@@ -140,8 +145,9 @@ pub fn cell(value: Json<'_>) -> Result<Cell<'_>> {
         };
     };
     Ok(match &*tag {
-        "$oid" | "$uuid" | "$symbol" => Cell::of_json(inner),
-        "$binary" => Cell::of_json(inner.get("base64").unwrap_or(inner)),
+        "$oid" => Cell { kind: Kind::ObjectId, text: inner.text() },
+        "$uuid" | "$symbol" => Cell::of_json(inner),
+        "$binary" => Cell { kind: Kind::Bytes, text: inner.get("base64").unwrap_or(inner).text() },
         "$numberInt" | "$numberLong" | "$numberDouble" | "$numberDecimal" => {
             let is_number =
                 Number::parse(inner.raw()).is_some() || matches!(inner.raw(), "NaN" | "Infinity" | "-Infinity");

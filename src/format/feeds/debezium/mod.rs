@@ -132,7 +132,16 @@ impl Debezium {
                 _ => Ok(Some(Step::removals_first(op))),
             }
         })?;
-        let event = Event { position, time, lsn: placed.lsn, mark: placed.mark, ..Event::new(op) };
+        let writer = source.writer().filter(|_| op != Op::Read && placed.is_in_binlog);
+        let event = Event {
+            position,
+            time,
+            lsn: placed.lsn,
+            writer: writer.as_deref(),
+            mark: placed.mark,
+            is_document: source.collection.is_some(),
+            ..Event::new(op)
+        };
         if source.collection.is_some() && !is_flat {
             let key = mongodb::key();
             return documents::with_row(parts, op, &mut self.tapes, |row, sparse| {

@@ -1,5 +1,7 @@
 //! Each Debezium connector's own order.
 
+use std::borrow::Cow;
+
 use super::super::null_position;
 use crate::Result;
 use crate::change::Op;
@@ -20,6 +22,8 @@ fields!(Source {
     file,
     pos,
     row,
+    gtid,
+    server_id,
     commit_lsn,
     change_lsn,
     event_serial_no,
@@ -40,9 +44,10 @@ pub struct Placed {
     pub is_adrift: bool,
     /// A transaction's changes share the position, so a delete may as well follow an insert there as precede it.
     pub is_shared: bool,
+    pub is_in_binlog: bool,
 }
 
-impl Source<'_> {
+impl<'a> Source<'a> {
     pub fn snapshot_mark(&self) -> Mark {
         match self.snapshot.map(Json::raw) {
             None | Some("false" | "incremental") => Mark::None,
@@ -52,6 +57,18 @@ impl Source<'_> {
                 is_last: word.starts_with("last"),
             }),
         }
+    }
+
+    /// The MySQL or MariaDB server that wrote a change, with the transaction's number if there is a GTID.
+    pub fn writer(&self) -> Option<Cow<'a, str>> {
+        let Some(gtid) = self.gtid.map(Json::raw).filter(|gtid| !gtid.is_empty()) else {
+            // No server has the id 0, which rows that are not from the log are given.
+            return self.server_id.map(Json::raw).filter(|id| *id != "0").map(Cow::from);
+        };
+        Some(match gtid.rsplit_once('-').filter(|_| !gtid.contains(':')) {
+            Some((domain_and_server, number)) => format!("{domain_and_server}:{number}").into(),
+            None => gtid.into(),
+        })
     }
 
     /// All rows of a snapshot get one position, by which it is told from the next.
@@ -65,6 +82,7 @@ impl Source<'_> {
             if self.file.is_none() && !in_snapshot {
                 return Err(null_position("source.file").hint("`pos` starts again in each file: send `file` too"));
             }
+            placed.is_in_binlog = true;
             let file = self.file.map_or("", Json::raw).rsplit('.').next().unwrap_or_default();
             position.runs(file).value(offset.raw()).integer(number(self.row.filter(|_| !in_snapshot)));
         } else if let Some(commit) = self.commit_lsn {
