@@ -47,13 +47,13 @@ impl Envelopes for Datastream {
                 Some("UPDATE-INSERT") | None => Op::Update,
                 Some(word) => Op::parse(word).ok_or_else(|| unknown_operation(Some(word)))?,
             };
-            let time = self.order.time(value, envelope.source_timestamp)?;
-            let position = self.order.position(value, op, |position| place(&envelope, source, op, time, position))?;
-            let key = self.key.of(|| metadata.primary_keys.into_iter().flat_map(Json::elements).map(Json::text));
             let mark = match op == Op::Read && self.order.config.position.is_none() {
                 true => Mark::unnumbered_snapshot_row(Stamp::Clock),
                 false => Mark::None,
             };
+            let time = self.order.time(value, envelope.source_timestamp)?;
+            let position = self.order.position(value, op, |position| place(&envelope, source, op, time, position))?;
+            let key = self.key.of(|| metadata.primary_keys.into_iter().flat_map(Json::elements).map(Json::text));
             out.push(
                 table,
                 Event { position, time, mark, key, declared: self.declared.as_ref(), ..Event::new(op) },
