@@ -72,8 +72,9 @@ impl Project {
     /// Appends Arrow batches to the raw tables of one source, as if they were a Parquet file, and applies them.
     pub fn sync_batches(&self, source: &str, batches: &[RecordBatch]) -> Result<Report> {
         let source = self.config.source(source)?;
-        let read =
-            |ingest: &mut Ingest<'_>, tables| ingest.read(&mut Single::batches("batches", batches.to_vec(), tables));
+        let read = |ingest: &mut Ingest<'_>, tables| {
+            ingest.read(&mut Single::batches("batches", batches.to_vec(), &ingest.reading()?, tables))
+        };
         Ok(self.report(|report| {
             let ingested = self.ingest_source(source, &read, report);
             report.tables = self.merge_all(ingested, Mode::Incremental, true);

@@ -1,35 +1,47 @@
 //! The files under a path, each read once by every table, or from where it was left if it has grown.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use super::input::{OpenInput, Reading};
-use super::ledger::{Ledger, Mark};
+use super::ledger::{self, Ledger, Mark};
 use super::listing::{Listing, identity};
-use super::{Chunk, Reader};
-use crate::Result;
+use super::{Chunk, CutLine, Reader, Snapshot, changes, snapshots};
 use crate::lake::store::{Entry, Store};
 use crate::lake::{Draft, Table};
+use crate::{Error, Result};
 
 /// On a store with slow requests, this many files are opened at once.
 const OPEN_AHEAD: usize = 16;
 const OPEN_AHEAD_BYTES_MAX: u64 = 32 << 20;
 
 /// One file, for the tables that have read the same part of it.
-struct Pass {
-    file: Entry,
-    from: Option<Mark>,
-    tables: Arc<[usize]>,
+pub struct Pass {
+    pub file: Entry,
+    /// Where to go on from, if the file still starts as it did.
+    pub from: Option<Mark>,
+    /// The tables have read a file at this very path.
+    pub is_known: bool,
+    pub snapshot: Option<Arc<Snapshot>>,
+    pub tables: Arc<[usize]>,
+}
+
+/// What there is to read.
+#[derive(Default)]
+pub struct Plan {
+    pub passes: VecDeque<Pass>,
+    pub stops: BTreeMap<usize, Error>,
+    pub notes: BTreeSet<String>,
 }
 
 pub struct Files {
     store: Arc<dyn Store>,
     reading: Reading,
     ledgers: Vec<Option<Ledger>>,
-    waiting: VecDeque<Pass>,
+    plan: Plan,
     open: VecDeque<(Pass, OpenInput)>,
     size: u64,
-    notes: Vec<String>,
+    cut_lines: Vec<(CutLine, Arc<[usize]>)>,
 }
 
 impl Files {
@@ -40,47 +52,33 @@ impl Files {
         property: &'static str,
         raws: &[Option<&Table>],
     ) -> Result<Self> {
-        let digest = listing.digest();
+        let is_export = property == ledger::INITIAL;
+        let are_snapshots = reading.source.has_whole_files() && !is_export;
+        if are_snapshots || is_export {
+            listing.set_aside(snapshots::describes_export);
+        }
+        let digest = if are_snapshots { listing.digest_with_markers() } else { listing.digest() };
         let ledger =
             |raw: &Option<&Table>| Ok(raw.map(|raw| Ledger::unless_read(raw, property, digest)).transpose()?.flatten());
-        let ledgers = raws.iter().map(ledger).collect::<Result<Vec<_>>>()?;
-        // A whole table that is packed once it has been read must not be applied again, over later ones.
-        let mark_of = |ledger: &Ledger, path: &str| {
-            let unpacked = path.strip_suffix(".gz").or(path.strip_suffix(".zst"));
-            ledger.get(path).or_else(|| ledger.get(unpacked.filter(|_| reading.source.has_whole_files())?))
+        let mut ledgers = raws.iter().map(ledger).collect::<Result<Vec<_>>>()?;
+        let store = listing.store.clone();
+        let plan = match are_snapshots {
+            true => snapshots::plan(listing, &reading, &mut ledgers),
+            false => changes::plan(listing, &ledgers),
         };
-        let behind = |file: &Entry| {
-            let marks = ledgers
-                .iter()
-                .enumerate()
-                .filter_map(|(table, ledger)| Some((table, mark_of(ledger.as_ref()?, &file.path))));
-            marks.filter(|(_, mark)| mark.is_none_or(|mark| mark.identity != identity(file))).collect::<Vec<_>>()
-        };
-        listing.files.retain(|file| !behind(file).is_empty());
-        listing.sort();
-        let mut waiting = VecDeque::new();
-        for file in listing.files {
-            let mut by_mark: BTreeMap<Option<Mark>, Vec<usize>> = BTreeMap::new();
-            behind(&file).into_iter().for_each(|(table, mark)| by_mark.entry(mark).or_default().push(table));
-            waiting.extend(by_mark.into_iter().map(|(from, tables)| Pass {
-                file: file.clone(),
-                from,
-                tables: tables.into(),
-            }));
-        }
-        let size = waiting.iter().map(|pass| pass.file.size).sum();
-        Ok(Self { store: listing.store, reading, ledgers, waiting, open: VecDeque::new(), size, notes: Vec::new() })
+        let size = plan.passes.iter().map(|pass| pass.file.size).sum();
+        Ok(Self { store, reading, ledgers, plan, open: VecDeque::new(), size, cut_lines: Vec::new() })
     }
 
     fn open_more(&mut self) -> Result<()> {
         let (mut bytes, at_most) = (0, if self.store.is_remote() { OPEN_AHEAD } else { 1 });
-        let small = self.waiting.iter().take(at_most).take_while(|pass| {
+        let small = self.plan.passes.iter().take(at_most).take_while(|pass| {
             bytes += pass.file.size;
             bytes <= OPEN_AHEAD_BYTES_MAX
         });
-        let count = small.count().max(1).min(self.waiting.len());
-        let passes: Vec<Pass> = self.waiting.drain(..count).collect();
-        let open = |pass: &Pass| OpenInput::file(&self.store, &pass.file, pass.from, &self.reading);
+        let count = small.count().max(1).min(self.plan.passes.len());
+        let passes: Vec<Pass> = self.plan.passes.drain(..count).collect();
+        let open = |pass: &Pass| OpenInput::file(&self.store, pass, &self.reading);
         // Plain threads, because the caller holds a lock that Rayon's other tasks wait for.
         let inputs: Vec<Result<OpenInput>> = match &passes[..] {
             [only] => vec![open(only)],
@@ -97,6 +95,21 @@ impl Files {
         }
         Ok(())
     }
+
+    fn finish(&mut self, pass: Pass, input: &OpenInput) {
+        // A snapshot's files were entered when it was planned.
+        if pass.snapshot.is_none() {
+            let mark = Mark { identity: identity(&pass.file), ..input.mark() };
+            for &table in pass.tables.iter() {
+                if let Some(Some(ledger)) = self.ledgers.get_mut(table) {
+                    changes::enter(ledger, &pass.file, mark, &self.reading);
+                }
+            }
+        }
+        let waits = |place| format!("{place} is not a whole record yet, and waits for the rest");
+        self.plan.notes.extend(input.unfinished().map(waits));
+        self.cut_lines.extend(input.cut_line().map(|line| (CutLine { path: pass.file.path, line }, pass.tables)));
+    }
 }
 
 impl Reader for Files {
@@ -109,16 +122,9 @@ impl Reader for Files {
             if let Some(chunk) = input.next_chunk(&pass.tables)? {
                 return Ok(Some(chunk));
             }
-            let mark = Mark { identity: identity(&pass.file), ..input.mark() };
-            for &table in pass.tables.iter() {
-                if let Some(Some(ledger)) = self.ledgers.get_mut(table) {
-                    ledger.set(&pass.file.path, mark);
-                }
+            if let Some((pass, input)) = self.open.pop_front() {
+                self.finish(pass, &input);
             }
-            self.notes.extend(
-                input.unfinished().map(|place| format!("{place} is not a whole record yet, and waits for the rest")),
-            );
-            self.open.pop_front();
         }
     }
 
@@ -130,7 +136,15 @@ impl Reader for Files {
         self.ledgers.get_mut(table).and_then(Option::take).map_or(Ok(false), |ledger| ledger.save(raw))
     }
 
+    fn stops(&self, table: usize) -> Option<Error> {
+        self.plan.stops.get(&table).cloned()
+    }
+
+    fn cut_lines(&self, table: usize) -> Vec<CutLine> {
+        self.cut_lines.iter().filter(|(_, tables)| tables.contains(&table)).map(|(line, _)| line.clone()).collect()
+    }
+
     fn notes(&self) -> Vec<String> {
-        self.notes.clone()
+        self.plan.notes.iter().cloned().collect()
     }
 }

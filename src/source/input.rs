@@ -8,10 +8,11 @@ use arrow::array::RecordBatch;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::avro::Container;
+use super::files::Pass;
 use super::ledger::Mark;
 use super::parquet::{Batches, stream_group};
-use super::text::Text;
-use super::{Body, Chunk, Input};
+use super::text::{self, Text};
+use super::{Body, Chunk, Input, Snapshot};
 use crate::config::SourceConfig;
 use crate::lake::ParquetFile;
 use crate::lake::store::{Entry, Local, Store};
@@ -26,6 +27,8 @@ const DIGEST_WHOLE_BYTES_MAX: u64 = 4 << 20;
 const UNPACKED_BYTES_FREE: u64 = 1 << 30;
 const UNPACKED_RATIO_MAX: u64 = 1100;
 
+const PARQUET: &[u8] = b"PAR1";
+const AVRO: &[u8] = b"Obj\x01";
 /// The first bytes of files that people may take for input.
 const FOREIGN: [(&[u8], &str); 5] = [
     (b"PK\x03\x04", "a zip archive or an Excel workbook"),
@@ -62,43 +65,43 @@ pub struct OpenInput {
 }
 
 impl OpenInput {
-    pub fn file(store: &Arc<dyn Store>, file: &Entry, from: Option<Mark>, reading: &Reading) -> Result<Self> {
-        Self::named(store.locate(&file.path), store, file, from, reading)
+    pub fn file(store: &Arc<dyn Store>, pass: &Pass, reading: &Reading) -> Result<Self> {
+        let input = Input {
+            path: pass.file.path.clone(),
+            snapshot: pass.snapshot.clone(),
+            is_rewritten: pass.is_known,
+            modified: Some(pass.file.modified_ms.saturating_mul(1000)),
+            ..Input::named(store.locate(&pass.file.path))
+        };
+        Self::open(input, store, &pass.file, pass.from, reading)
     }
 
     pub fn spooled(name: &str, copy: &File, reading: &Reading) -> Result<Self> {
         let (store, file) = Local::of_unnamed(copy)?;
-        Self::named(name.to_owned(), &store, &file, None, reading)
+        Self::open(handed_over(name, reading), &store, &file, None, reading)
     }
 
-    pub fn batches(name: &str, batches: Vec<RecordBatch>) -> Self {
+    pub fn batches(name: &str, batches: Vec<RecordBatch>, reading: &Reading) -> Self {
         let batches = Box::new(batches.into_iter().map(Ok));
-        Self::new(
-            Input::named(name),
-            Content::Tabular { file: None, next_group: 0, batches, digest: 0, _spool: None },
-            0,
-        )
+        let content = Content::Tabular { file: None, next_group: 0, batches, digest: 0, _spool: None };
+        Self::new(handed_over(name, reading), content, 0)
     }
 
     fn new(input: Input, content: Content, size: u64) -> Self {
         Self { input: Arc::new(input), content, rows_read: 0, size, size_left: size, owes_chunk: false }
     }
 
-    fn named(
-        name: String,
-        store: &Arc<dyn Store>,
-        file: &Entry,
-        from: Option<Mark>,
-        reading: &Reading,
-    ) -> Result<Self> {
-        let content = recognise(store, file, from, reading).map_err(|error| unreadable(error, &name))?;
-        let (avro, is_new) = match &content {
-            Content::Text(text) => (None, text.has_news()),
-            Content::Avro(container) => (container.schema(), container.is_new()),
-            Content::Tabular { digest, .. } => (None, from.is_none_or(|from| from.digest != *digest)),
+    fn open(input: Input, store: &Arc<dyn Store>, file: &Entry, from: Option<Mark>, reading: &Reading) -> Result<Self> {
+        let content = recognise(store, file, from, reading).map_err(|error| unreadable(error, &input.name))?;
+        let (avro, is_from_start, is_blank) = match &content {
+            Content::Text(text) => (None, !text.is_resumed(), text.is_blank()),
+            Content::Avro(container) => (container.schema(), container.is_new(), false),
+            Content::Tabular { digest, .. } => (None, from.is_none_or(|from| from.digest != *digest), false),
         };
-        let input = Input { name, path: file.path.clone(), avro, ..Input::default() };
-        Ok(Self { owes_chunk: is_new && reading.source.has_whole_files(), ..Self::new(input, content, file.size) })
+        // A listed file of no bytes gets here only if a marker says that its export is whole.
+        let owes_chunk = input.snapshot.is_some() && (!is_blank || (file.size == 0 && input.modified.is_some()));
+        let input = Input { avro, is_rewritten: input.is_rewritten && is_from_start, ..input };
+        Ok(Self { owes_chunk, ..Self::new(input, content, file.size) })
     }
 
     pub fn next_chunk(&mut self, tables: &Arc<[usize]>) -> Result<Option<Chunk>> {
@@ -149,6 +152,14 @@ impl OpenInput {
         }
     }
 
+    /// The line that an earlier run read before it was whole, if this one has read it again.
+    pub fn cut_line(&self) -> Option<u64> {
+        match &self.content {
+            Content::Text(text) => text.cut_line(),
+            _ => None,
+        }
+    }
+
     /// The place of a last record that was left unread because it is cut short.
     pub fn unfinished(&self) -> Option<String> {
         match &self.content {
@@ -158,6 +169,36 @@ impl OpenInput {
             _ => None,
         }
     }
+}
+
+/// Input with no path, which for a source of snapshots is a new and undated one.
+fn handed_over(name: &str, reading: &Reading) -> Input {
+    let snapshot = || Arc::new(Snapshot { name: name.to_owned(), time: None, adds_parts: false });
+    Input { snapshot: reading.source.has_whole_files().then(snapshot), ..Input::named(name) }
+}
+
+/// The mark of a file that is read to its end, found without parsing it. Packing a file does not change it.
+pub fn content_of(store: &Arc<dyn Store>, file: &Entry, reading: &Reading) -> Result<Mark> {
+    let find = || {
+        let (_, magic, stream) = unpack(store.stream(file)?, file.size)?;
+        let is_binary = magic == PARQUET || magic == AVRO;
+        let mut stream = if is_binary { stream } else { text::decoded(stream, reading) };
+        let mut digest = Xxh3::new();
+        let mut buffer = vec![0; text::CHUNK_BYTES.min(file.size as usize + 4096)];
+        let mut offset = 0;
+        while let length @ 1.. = stream.read(&mut buffer)? {
+            digest.update(&buffer[..length]);
+            offset += length as u64;
+        }
+        // A large Parquet file's own digest is only that of its footer, which a changed value need not change.
+        Ok(match (magic == PARQUET).then(|| recognise(store, file, None, reading)).transpose()? {
+            Some(Content::Tabular { digest: own, .. }) => {
+                Mark { offset: digest.digest(), digest: own, ..Mark::default() }
+            }
+            _ => Mark { offset, digest: digest.digest(), ..Mark::default() },
+        })
+    };
+    find().map_err(|error| unreadable(error, &store.locate(&file.path)))
 }
 
 fn unreadable(error: Error, name: &str) -> Error {
@@ -173,7 +214,7 @@ fn recognise(store: &Arc<dyn Store>, file: &Entry, from: Option<Mark>, reading: 
         return parquet(store.clone(), file, from, None);
     }
     let (packed, magic, mut stream) = unpack(store.stream(file)?, file.size)?;
-    if magic == b"PAR1" {
+    if magic == PARQUET {
         if !packed {
             return parquet(store.clone(), file, from, None);
         }
@@ -190,12 +231,10 @@ fn recognise(store: &Arc<dyn Store>, file: &Entry, from: Option<Mark>, reading: 
             .hint("save it as CSV, JSON, Parquet or Avro, plain or packed with gzip or zstd"));
     }
     let again = || Ok::<_, Error>(unpack(store.stream(file)?, file.size)?.2);
-    // A whole table that has grown is another whole table.
-    let whole = reading.source.has_whole_files();
-    if magic == b"Obj\x01" {
+    if magic == AVRO {
         let mut container = Container::open(stream)?;
         if let Some(from) = from
-            && !(container.resume(from)? && !(whole && container.has_more()?))
+            && !container.resume(from)?
         {
             container = Container::open(again()?)?;
         }
@@ -203,7 +242,7 @@ fn recognise(store: &Arc<dyn Store>, file: &Entry, from: Option<Mark>, reading: 
     }
     let mut text = Text::open(stream, &file.path, if packed { u64::MAX } else { file.size }, reading)?;
     if let Some(from) = from
-        && !(text.resume(from)? && !(whole && text.has_news()))
+        && !text.resume(from)?
     {
         text = Text::open(again()?, &file.path, u64::MAX, reading)?;
     }

@@ -2,7 +2,8 @@
 //!
 //! A million entries cannot be rewritten at each commit. The newest few sit in a table property, and
 //! the rest in sorted, immutable segments that the property names. An entry is six little-endian
-//! 64-bit words: two of the hashed path, then the fields of [`Mark`].
+//! 64-bit words: two of the hashed path, then the fields of [`Mark`]. Other facts about input are kept in the same
+//! form, under keys that no path can have.
 
 use std::collections::BTreeMap;
 
@@ -34,6 +35,13 @@ pub struct Mark {
     pub lines: u64,
     /// Of everything before the offset.
     pub digest: u64,
+}
+
+impl Mark {
+    /// For files that were read to their ends. Version 1 gave no Parquet file an offset.
+    pub fn has_content_of(self, other: Self) -> bool {
+        self.digest == other.digest && (self.offset == other.offset || self.offset == 0)
+    }
 }
 
 #[derive(Default, Deserialize, Serialize)]
@@ -71,6 +79,20 @@ impl Ledger {
         Ok(Some(Self { property, stored, runs, added: BTreeMap::new() }))
     }
 
+    /// Has the next run look at the listing even if it is the same, since some of it is still to be read.
+    pub fn look_again(&mut self) {
+        self.stored.listing = 0;
+    }
+
+    pub fn fact(&self, key: &str) -> Option<[u64; 4]> {
+        self.get(&format!("\0{key}")).map(|mark| [mark.identity, mark.offset, mark.lines, mark.digest])
+    }
+
+    pub fn set_fact(&mut self, key: &str, [identity, offset, lines, digest]: [u64; 4]) {
+        self.set(&format!("\0{key}"), Mark { identity, offset, lines, digest });
+    }
+
+    /// As earlier runs left it.
     pub fn get(&self, path: &str) -> Option<Mark> {
         let name = name_of(path);
         let entry = self
@@ -89,7 +111,11 @@ impl Ledger {
         entry[16..].copy_from_slice(
             [mark.identity, mark.offset, mark.lines, mark.digest].map(u64::to_le_bytes).as_flattened(),
         );
-        self.added.insert(name, entry);
+        if self.get(path) == Some(mark) {
+            self.added.remove(&name);
+        } else {
+            self.added.insert(name, entry);
+        }
     }
 
     /// Says whether there was anything to save.

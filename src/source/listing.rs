@@ -8,6 +8,7 @@ use globset::GlobBuilder;
 use rayon::slice::ParallelSliceMut;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
+use super::snapshots::describes_export;
 use crate::config::Config;
 use crate::lake::store::{self, Entry, Store};
 use crate::{Error, Result};
@@ -33,6 +34,8 @@ pub struct Listing {
     pub store: Arc<dyn Store>,
     /// Paths start at the folder, so a project can move without its files looking new.
     pub files: Vec<Entry>,
+    /// The files that are not data, with those beside the data that a pattern does not take.
+    pub markers: Vec<Entry>,
 }
 
 impl Listing {
@@ -51,22 +54,29 @@ impl Listing {
             let (parent, name) = split_name(path);
             if !name.is_empty() && !parent.ends_with("://") {
                 let store = connect(parent)?;
-                return Ok(Self { files: store.find(name)?.into_iter().collect(), store });
+                return Ok(Self { files: store.find(name)?.into_iter().collect(), markers: Vec::new(), store });
             }
         }
+        let is_in_delta_log = |file: &Entry| file.path.contains("_delta_log/");
+        let is_beside_data = |file: &Entry| is_marker(&file.path) && !is_in_delta_log(file);
+        let mut markers: Vec<Entry> = files.extract_if(.., |file| is_beside_data(file)).collect();
         if !pattern.is_empty() {
             let takes = matcher(pattern)?;
-            files.retain(|file| takes(&file.path));
+            markers.extend(files.extract_if(.., |file| !takes(&file.path)).filter(|file| describes_export(&file.path)));
         }
-        if let Some(log) = files.iter().find(|file| file.path.contains("_delta_log/")) {
+        if let Some(log) = files.iter().find(|file| is_in_delta_log(file)) {
             return Err(Error::input(format!(
                 "{} belongs to a Delta table, whose files are not change files",
                 store.locate(&log.path)
             ))
             .hint("name the table's own folder in `path`, or keep it outside"));
         }
-        files.retain(|file| !is_marker(&file.path));
-        Ok(Self { store, files })
+        Ok(Self { store, files, markers })
+    }
+
+    /// Takes more files for markers.
+    pub fn set_aside(&mut self, is_marker: impl Fn(&str) -> bool) {
+        self.markers.extend(self.files.extract_if(.., |file| is_marker(&file.path)));
     }
 
     pub fn sort(&mut self) {
@@ -75,8 +85,34 @@ impl Listing {
 
     /// Stays the same for as long as no file comes, goes or changes.
     pub fn digest(&self) -> u64 {
-        self.files.iter().fold(0, |sum, file| sum.wrapping_add(xxh3_64_with_seed(file.path.as_bytes(), identity(file))))
+        digest(&self.files)
     }
+
+    /// The same, for markers too.
+    pub fn digest_with_markers(&self) -> u64 {
+        xxh3_64_with_seed(&digest(&self.markers).to_le_bytes(), self.digest())
+    }
+}
+
+fn digest(files: &[Entry]) -> u64 {
+    files.iter().fold(0, |sum, file| sum.wrapping_add(xxh3_64_with_seed(file.path.as_bytes(), identity(file))))
+}
+
+/// A path without the extension of gzip or zstd.
+pub fn unpacked(path: &str) -> &str {
+    path.strip_suffix(".gz").or(path.strip_suffix(".zst")).unwrap_or(path)
+}
+
+/// The paths that a file had if it has been packed, given another extension or moved into a folder:
+/// `orders.csv` is among those of `archive/orders.csv.1.gz`.
+pub fn earlier_paths(path: &str) -> impl Iterator<Item = &str> {
+    let name_start = split_name(path).0.len();
+    let starts = path.match_indices('/').map(|(slash, _)| slash + 1).take_while(|&start| !path[..start].contains('='));
+    let paths = std::iter::once(0).chain(starts).flat_map(move |start| {
+        let ends = path.rmatch_indices('.').map(|(dot, _)| dot).take_while(move |&dot| dot > name_start);
+        std::iter::once(path.len()).chain(ends).map(move |end| &path[start..end])
+    });
+    paths.skip(1)
 }
 
 /// Says whether a pattern takes a file. One that matches a folder takes all that is in it.

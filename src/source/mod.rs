@@ -4,9 +4,11 @@
 //! on any core, and keeps its bookmark in the same commit as the events that the bookmark covers.
 
 pub mod avro;
+mod changes;
 pub mod csv;
 mod delta;
 mod files;
+pub mod folders;
 #[cfg(test)]
 pub mod fuzz;
 mod input;
@@ -15,6 +17,7 @@ mod listing;
 pub mod live;
 pub mod parquet;
 mod single;
+pub mod snapshots;
 mod text;
 
 use std::sync::Arc;

@@ -20,8 +20,8 @@ impl Single {
         Ok(Self { input: OpenInput::spooled(name, copy, reading)?, tables: (0..tables).collect() })
     }
 
-    pub fn batches(name: &str, batches: Vec<RecordBatch>, tables: usize) -> Self {
-        Self { input: OpenInput::batches(name, batches), tables: (0..tables).collect() }
+    pub fn batches(name: &str, batches: Vec<RecordBatch>, reading: &Reading, tables: usize) -> Self {
+        Self { input: OpenInput::batches(name, batches, reading), tables: (0..tables).collect() }
     }
 }
 

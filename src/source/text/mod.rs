@@ -33,6 +33,8 @@ pub struct Text {
     lines: u64,
     /// The start of a line that was read before it had its newline, and that has grown since.
     reopened: Vec<u8>,
+    /// The number of that line, once it has been handed on again.
+    cut_line: Option<u64>,
     /// How much an earlier run has read.
     resumed_at: u64,
     /// A last record that is cut short is an error, and cannot wait.
@@ -43,15 +45,8 @@ pub struct Text {
 
 impl Text {
     pub fn open(stream: Box<dyn Read + Send>, path: &str, size_hint: u64, reading: &Reading) -> Result<Self> {
-        let encoding = reading.source.text_encoding();
-        let stream = DecodeReaderBytesBuilder::new()
-            .encoding(encoding)
-            .bom_override(true)
-            .strip_bom(true)
-            .utf8_passthru(true)
-            .build(stream);
         let mut text = Self {
-            stream: Box::new(stream),
+            stream: decoded(stream, reading),
             buffer: Vec::new(),
             ended: false,
             size_hint: size_hint.min(CHUNK_BYTES as u64) as usize,
@@ -62,6 +57,7 @@ impl Text {
             offset: 0,
             lines: 0,
             reopened: Vec::new(),
+            cut_line: None,
             resumed_at: 0,
             array_is_open: None,
             must_be_whole: reading.source.has_whole_files(),
@@ -135,7 +131,10 @@ impl Text {
         }
         let first_line = self.lines + 1;
         let mut text = self.take(end);
-        text.splice(..0, self.reopened.drain(..));
+        if !self.reopened.is_empty() {
+            self.cut_line = Some(first_line);
+            text.splice(..0, self.reopened.drain(..));
+        }
         let body = match &self.csv {
             Some(layout) => {
                 let text = quotes::doubled(self.quotes, text, layout.delimiter);
@@ -163,8 +162,17 @@ impl Text {
         self.csv.clone().map_or(Body::Json(Default::default()), |layout| Body::Csv(layout, Default::default()))
     }
 
-    pub fn has_news(&self) -> bool {
-        self.offset > self.resumed_at || !self.buffer.trim_ascii().is_empty()
+    pub fn is_resumed(&self) -> bool {
+        self.resumed_at > 0
+    }
+
+    /// Whether it has not even a header.
+    pub fn is_blank(&self) -> bool {
+        self.offset == 0 && self.buffer.trim_ascii().is_empty()
+    }
+
+    pub fn cut_line(&self) -> Option<u64> {
+        self.cut_line
     }
 
     pub fn is_unfinished(&self) -> bool {
@@ -191,6 +199,13 @@ impl Text {
         self.lines += memchr_iter(b'\n', &taken).count() as u64;
         taken
     }
+}
+
+/// The same text in UTF-8.
+pub fn decoded(stream: Box<dyn Read + Send>, reading: &Reading) -> Box<dyn Read + Send> {
+    let mut decoder = DecodeReaderBytesBuilder::new();
+    decoder.encoding(reading.source.text_encoding()).bom_override(true).strip_bom(true).utf8_passthru(true);
+    Box::new(decoder.build(stream))
 }
 
 fn is_json(path: &str, head: &[u8], reading: &Reading) -> bool {

@@ -1,0 +1,183 @@
+//! The markers and manifests with which producers say that an export is whole, and which files are in it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Deserialize;
+
+use crate::lake::store::{Entry, Store};
+use crate::source::listing::{split_name, unpacked};
+use crate::{Error, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    /// Hadoop's and Spark's `_SUCCESS`, or Databricks' `_committed_…`.
+    Success,
+    /// Redshift's, whose name is the files' prefix and `manifest`.
+    Manifest,
+    /// RDS's `export_info_….json`.
+    ExportInfo,
+}
+
+impl Kind {
+    pub const ALL: [Self; 3] = [Self::Success, Self::Manifest, Self::ExportInfo];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Success => "_SUCCESS",
+            Self::Manifest => "manifest",
+            Self::ExportInfo => "export_info file",
+        }
+    }
+
+    /// The kind of a marker, and what starts the names of the files that it speaks for.
+    fn of(name: &str) -> Option<(Self, &str)> {
+        let is_success = name.starts_with("_SUCCESS") || name.starts_with("_committed_");
+        let manifest = name.trim_end_matches(".json").strip_suffix("manifest");
+        let manifest = manifest.map(|prefix| (Self::Manifest, prefix.trim_end_matches(['_', '-', '.'])));
+        (is_success.then_some((Self::Success, "")))
+            .or(name.starts_with("export_info_").then_some((Self::ExportInfo, "")))
+            .or(manifest)
+    }
+}
+
+/// Whether a file that the listing took for data only describes an export.
+pub fn describes_export(path: &str) -> bool {
+    let name = split_name(path).1;
+    Kind::of(name).is_some() || name.starts_with("export_tables_info_")
+}
+
+/// The markers of a listing, by folder.
+pub struct Markers<'a> {
+    store: &'a dyn Store,
+    by_folder: BTreeMap<&'a str, Vec<&'a Entry>>,
+}
+
+/// What the manifests of a folder say.
+#[derive(Default)]
+pub struct Contents {
+    /// The paths that must be there, each with its size if that is given.
+    pub listed: BTreeMap<String, Option<u64>>,
+    /// No other file belongs to the export.
+    pub is_exact: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Manifest {
+    entries: Vec<ManifestEntry>,
+    added: Vec<String>,
+    removed: Vec<String>,
+}
+
+#[derive(Deserialize)]
+struct ManifestEntry {
+    url: String,
+    #[serde(default)]
+    meta: serde_json::Value,
+}
+
+impl<'a> Markers<'a> {
+    pub fn new(store: &'a dyn Store, markers: &'a [Entry]) -> Self {
+        let mut by_folder: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for marker in markers {
+            let folder = marker.path.split_once("_temporary/").map_or(split_name(&marker.path).0, |(folder, _)| folder);
+            by_folder.entry(folder).or_default().push(marker);
+        }
+        Self { store, by_folder }
+    }
+
+    fn inside(&self, folder: &str) -> impl Iterator<Item = (&'a str, &'a Entry)> {
+        let start = folder.len();
+        self.by_folder.get(folder).into_iter().flatten().map(move |marker| (&marker.path[start..], *marker))
+    }
+
+    pub fn is_beside(&self, path: &str) -> bool {
+        let mut markers = Kind::ALL.into_iter().flat_map(|kind| self.over(path, kind));
+        markers.any(|marker| split_name(&marker.path).0 == split_name(path).0)
+    }
+
+    /// The markers of this kind that speak for a file, innermost first.
+    fn over<'s>(&'s self, path: &'s str, kind: Kind) -> impl Iterator<Item = &'a Entry> + 's {
+        above(path).flat_map(move |folder| {
+            let speaks = move |(own, prefix): (Kind, &str)| own == kind && path[folder.len()..].starts_with(prefix);
+            self.inside(folder).filter(move |(name, _)| Kind::of(name).is_some_and(speaks)).map(|(_, marker)| marker)
+        })
+    }
+
+    pub fn covers(&self, path: &str, kind: Kind) -> bool {
+        self.over(path, kind).next().is_some()
+    }
+
+    /// Whether a job has started to write where a file is, and none has ended there since.
+    pub fn is_being_written(&self, path: &str) -> bool {
+        above(path).any(|folder| {
+            let names: BTreeSet<&str> = self.inside(folder).map(|(name, _)| name).collect();
+            let has_ended = |job: &str| names.contains(format!("_committed_{job}").as_str());
+            let is_running = |name: &str| {
+                name.starts_with("_temporary/") || name.strip_prefix("_started_").is_some_and(|job| !has_ended(job))
+            };
+            let newest = |is_wanted: &dyn Fn(&str) -> bool| {
+                self.inside(folder).filter(|(name, _)| is_wanted(name)).map(|(_, marker)| marker.modified_ms).max()
+            };
+            let started = newest(&is_running);
+            started.is_some() && started >= newest(&|name| Kind::of(name).is_some())
+        })
+    }
+
+    /// What is known to belong beside these files.
+    pub fn contents<'p>(&self, paths: impl Iterator<Item = &'p str> + Clone) -> Result<Contents> {
+        let mut contents = Contents::default();
+        let manifests = paths.clone().filter_map(|path| self.over(path, Kind::Manifest).next());
+        for marker in manifests.map(|marker| (&marker.path, marker)).collect::<BTreeMap<_, _>>().into_values() {
+            let (folder, entries) = (split_name(&marker.path).0, self.read(marker)?.entries);
+            let own =
+                entries.iter().map(|entry| (in_folder(folder, &entry.url), entry.meta["content_length"].as_u64()));
+            contents.listed.extend(own);
+            contents.is_exact |= !entries.is_empty();
+        }
+        for folder in paths.map(|path| split_name(path).0).collect::<BTreeSet<_>>() {
+            let commits = self.inside(folder).filter(|(name, _)| name.starts_with("_committed_"));
+            let commits = commits.map(|(_, marker)| self.read(marker)).collect::<Result<Vec<_>>>()?;
+            let removed: BTreeSet<_> = commits.iter().flat_map(|commit| &commit.removed).collect();
+            let added = commits.iter().flat_map(|commit| &commit.added).filter(|name| !removed.contains(name));
+            contents.listed.extend(added.map(|name| (format!("{folder}{name}"), None)));
+            contents.is_exact |= commits.iter().any(|commit| !commit.added.is_empty());
+            // Hadoop leaves a checksum beside each part on a local disk.
+            let checked = self.inside(folder).filter_map(|(name, _)| name.strip_prefix(".part-")?.strip_suffix(".crc"));
+            if commits.is_empty() {
+                contents.listed.extend(checked.map(|name| (format!("{folder}part-{name}"), None)));
+            }
+        }
+        Ok(contents)
+    }
+
+    fn read(&self, marker: &Entry) -> Result<Manifest> {
+        if marker.size == 0 {
+            return Ok(Manifest::default());
+        }
+        serde_json::from_slice(&self.store.read(&marker.path)?).map_err(|_| {
+            Error::input("the manifest is cut short, or is not JSON")
+                .at(self.store.locate(&marker.path))
+                .hint("replace it, or wait for its writer")
+        })
+    }
+}
+
+impl Contents {
+    pub fn has(&self, path: &str) -> bool {
+        !self.is_exact || self.listed.contains_key(path) || self.listed.contains_key(unpacked(path))
+    }
+}
+
+/// The folders that hold a file, each with its slash, from its own to the top.
+fn above(path: &str) -> impl Iterator<Item = &str> {
+    path.rmatch_indices('/').map(|(slash, _)| &path[..=slash]).chain([""])
+}
+
+/// A manifest names files where they were written, and they may have been copied since.
+fn in_folder(folder: &str, url: &str) -> String {
+    let (written_to, name) = split_name(url);
+    let partitions: Vec<&str> = written_to.rsplit('/').skip(1).take_while(|folder| folder.contains('=')).collect();
+    let below = partitions.iter().rev().filter(|partition| !folder.split('/').any(|own| own == **partition));
+    format!("{folder}{}{name}", below.map(|partition| format!("{partition}/")).collect::<String>())
+}
