@@ -15,9 +15,31 @@ use datafusion::sql::sqlparser::ast::{self, VisitMut, visit_expressions_mut};
 
 use crate::change::number::Number;
 use crate::change::time;
+use crate::change::types::DECIMAL_DIGITS_MAX;
+
+/// Gives a type to each literal that the planner's own choice would not hold.
+pub fn make_room(statement: &mut impl VisitMut) {
+    make_room_for_far_times(statement);
+    make_room_for_long_numbers(statement);
+}
+
+fn make_room_for_long_numbers(statement: &mut impl VisitMut) {
+    let _ = visit_expressions_mut(statement, |expr| {
+        if let ast::Expr::Value(ast::ValueWithSpan { value: ast::Value::Number(text, _), .. }) = &*expr
+            && let Some(number) = Number::parse(text).filter(|number| !number.survives_as_double())
+            && let Some((precision, scale)) = size(&number).filter(|_| text.parse::<u64>().is_err())
+        {
+            let data_type =
+                ast::DataType::Decimal(ast::ExactNumberInfo::PrecisionAndScale(precision.into(), scale.into()));
+            let digits = Box::new(ast::Expr::value(ast::Value::SingleQuotedString(number.canonical())));
+            *expr = ast::Expr::Cast { kind: ast::CastKind::Cast, expr: digits, data_type, array: false, format: None };
+        }
+        ControlFlow::<()>::Continue(())
+    });
+}
 
 /// `TIMESTAMP` is in nanoseconds, which end in 2262. A literal past them, as the usual `9999-12-31` is, gets microseconds.
-pub fn make_room_for_far_times(statement: &mut impl VisitMut) {
+fn make_room_for_far_times(statement: &mut impl VisitMut) {
     let _ = visit_expressions_mut(statement, |expr| {
         let (data_type, text) = match expr {
             ast::Expr::TypedString(typed) => (&mut typed.data_type, typed.value.clone().into_string()),
@@ -120,12 +142,17 @@ fn as_meant(operand: &Expr, beside: &DataType, schema: &DFSchema) -> Option<Expr
     }
 }
 
-/// The decimal that was written, if it was short enough for a float to have kept its digits.
-fn decimal(float: f64) -> Option<ScalarValue> {
+/// The decimal that was written. A literal with more digits than a float keeps has been made a decimal before.
+pub fn decimal(float: f64) -> Option<ScalarValue> {
     let text = float.to_string();
     let number = Number::parse(&text)?;
+    let (precision, scale) = size(&number)?;
+    Some(ScalarValue::Decimal128(number.unscaled(precision, scale), precision, scale as i8))
+}
+
+/// The precision and scale of the smallest decimal that holds a number, if any does.
+fn size(number: &Number<'_>) -> Option<(u8, u8)> {
     let (whole, fraction) = number.digits();
-    let (precision, scale) = ((whole.len() + fraction.len()).max(1), fraction.len());
-    (precision <= f64::DIGITS as usize)
-        .then(|| ScalarValue::Decimal128(number.unscaled(precision as u8, scale as u8), precision as u8, scale as i8))
+    let precision = (whole.len() + fraction.len()).max(1);
+    (precision <= DECIMAL_DIGITS_MAX.into()).then_some((precision as u8, fraction.len() as u8))
 }

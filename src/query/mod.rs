@@ -1,5 +1,6 @@
 //! SQL over the warehouse: the catalog, `as_of` and `changes`, `verify`, and the server.
 
+mod arithmetic;
 mod catalog;
 mod functions;
 mod latest;
@@ -65,6 +66,7 @@ fn bare_session(means: Means, settings: SessionConfig) -> Result<SessionContext>
         .with_config(settings)
         .with_analyzer_rules([vec![Arc::new(Literals) as _], Analyzer::new().rules].concat())
         .with_runtime_env(runtime(means.memory_bytes).build_arc()?);
+    state.expr_planners().get_or_insert_default().insert(0, Arc::new(arithmetic::Exact));
     if let Some(cluster) = means.cluster {
         // A subquery's result cannot be shared between machines, so it is planned as a join.
         state.config().get_or_insert_default().options_mut().optimizer.enable_physical_uncorrelated_scalar_subquery =

@@ -26,10 +26,8 @@ pub async fn plan(state: &SessionState, mut statement: Statement) -> Result<Logi
         return Err(read_only());
     }
     match &mut statement {
-        Statement::Statement(inner) => literals::make_room_for_far_times(inner),
-        Statement::CopyTo(CopyToStatement { source: CopyToSource::Query(query), .. }) => {
-            literals::make_room_for_far_times(query)
-        }
+        Statement::Statement(inner) => literals::make_room(inner),
+        Statement::CopyTo(CopyToStatement { source: CopyToSource::Query(query), .. }) => literals::make_room(query),
         _ => {}
     }
     let plan = state.statement_to_plan(statement).await.map_err(|error| explain(state, error))?;
