@@ -9,6 +9,21 @@ pub const DAY: i64 = 86_400 * SECOND;
 /// The start of the year 1 and the end of 9999, which stand for the infinities.
 pub const FIRST: i64 = -62_135_596_800 * SECOND;
 pub const LAST: i64 = 253_402_300_800 * SECOND - 1;
+/// The times that can be printed, some 262,000 years either way.
+const PRINTABLE: std::ops::RangeInclusive<i64> =
+    DateTime::<Utc>::MIN_UTC.timestamp_micros() + DAY..=DateTime::<Utc>::MAX_UTC.timestamp_micros() - DAY;
+
+/// How writers spell `infinity`, and then `-infinity`, as a count: at the ends of the integer's range, or as
+/// PostgreSQL's driver does. In days, Debezium lets those overflow, in one way in a snapshot and another after it.
+const ENDLESS_COUNTS: [[i64; 3]; 2] = [
+    [i64::MAX, 9_223_372_036_825_200_000, 9_223_372_036_825_200],
+    [i64::MIN, -9_223_372_036_832_400_000, -9_223_372_036_832_400],
+];
+const ENDLESS_DAYS: [[i64; 3]; 2] =
+    [[i32::MAX as i64, -2_147_472_692, -622_191_234], [i32::MIN as i64, -2_147_472_691, -625_821_272]];
+/// The same as Debezium prints them, in its `isostring` mode.
+const ENDLESS_DATES: [[&str; 3]; 2] =
+    [["+294247-01-10", "+292278994-08-1", "-5877611-06-21"], ["-290308-12-21", "-292275055-05-1", "-5877611-06-22"]];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unit {
@@ -30,18 +45,46 @@ impl Unit {
         }
     }
 
-    /// A count of this unit as an instant, held within the years 1 to 9999.
+    /// A count of this unit since 1970 as a column's value. `None` if no column could hold it.
+    #[inline]
+    pub fn exact(self, count: i64) -> Option<Instant> {
+        let instant = self.unbounded(count);
+        let is_usual = (FIRST..=LAST).contains(&instant.micros) && count.unsigned_abs() < 9 * 10_u64.pow(18);
+        if is_usual { Some(instant) } else { self.far(count) }
+    }
+
+    #[cold]
+    fn far(self, count: i64) -> Option<Instant> {
+        let [late, early] = if self == Self::Days { ENDLESS_DAYS } else { ENDLESS_COUNTS };
+        // DuckDB's `-infinity` is its `infinity` negated.
+        match (late.contains(&count), early.contains(&count) || count == -late[0]) {
+            (true, _) => Some(Self::Micros.unbounded(LAST)),
+            (_, true) => Some(Self::Micros.unbounded(FIRST)),
+            _ => Some(self.unbounded(count)).filter(|instant| PRINTABLE.contains(&instant.micros)),
+        }
+    }
+
+    /// A count of this unit as the time of a change, held within the years 1 to 9999.
     pub fn instant(self, count: i64) -> Instant {
+        let instant = self.exact(count).unwrap_or_else(|| self.unbounded(count));
+        Instant { micros: instant.micros.clamp(FIRST, LAST), ..instant }
+    }
+
+    #[inline]
+    fn unbounded(self, count: i64) -> Instant {
         let (micros, spare_nanos) = match self {
             Self::Days => (count.saturating_mul(DAY), 0),
             Self::Seconds => (count.saturating_mul(SECOND), 0),
             Self::Millis => (count.saturating_mul(1000), 0),
             Self::Micros => (count, 0),
-            // In nanoseconds the ends of the range are how feeds write the infinities.
-            Self::Nanos if count == i64::MAX || count == i64::MIN => (count, 0),
             Self::Nanos => (count.div_euclid(1000), count.rem_euclid(1000) as u16),
         };
-        Instant { micros: micros.clamp(FIRST, LAST), spare_nanos, form: Form::Local }
+        Instant { micros, spare_nanos, form: Form::Local }
+    }
+
+    /// A count of this unit in nanoseconds.
+    pub fn nanos(self, count: i64) -> i128 {
+        i128::from(count) * i128::from(self.unbounded(1000).micros)
     }
 }
 
@@ -161,19 +204,68 @@ fn instant(time: DateTime<Utc>, form: Form) -> Instant {
     Instant { micros: time.timestamp_micros(), spare_nanos: (time.timestamp_subsec_nanos() % 1000) as u16, form }
 }
 
-/// Reads text that is known to be a time, and so may also be an infinity or lie past the year 9999.
+/// Reads text that is known to be a time, and so may also be an infinity or lie outside the years 1 to 9999.
 #[inline]
 pub fn parse_known(text: &str, zone: Tz) -> Option<Instant> {
     let text = text.trim_ascii();
-    parse(text, zone).or_else(|| {
-        let far = || text.parse::<DateTime<Utc>>().ok().map(|time| time.timestamp_micros());
-        let micros = match text.to_ascii_lowercase().as_str() {
-            "infinity" | "+infinity" => LAST,
-            "-infinity" => FIRST,
-            _ => far()?,
-        };
-        Some(Unit::Micros.instant(micros))
-    })
+    parse(text, zone).or_else(|| parse_far(text, zone))
+}
+
+#[cold]
+fn parse_far(text: &str, zone: Tz) -> Option<Instant> {
+    /// The calendar repeats every 400 years.
+    const CYCLE: i64 = 146_097 * DAY;
+    let [is_late, is_early] = ENDLESS_DATES.map(|dates| dates.iter().any(|date| text.starts_with(date)));
+    if is_late || text.trim_start_matches('+').eq_ignore_ascii_case("infinity") {
+        return Unit::Micros.exact(LAST);
+    } else if is_early || text.eq_ignore_ascii_case("-infinity") {
+        return Unit::Micros.exact(FIRST);
+    }
+    let (written, rest) = text.split_at(text.get(4..)?.find('-')? + 4);
+    let year: i64 = written.parse().ok()?;
+    let (year, rest) = rest.strip_suffix(" BC").map_or((year, rest), |rest| (1_i64.saturating_sub(year), rest));
+    let like = parse(&format!("{}{rest}", 2000 + year.rem_euclid(400)), zone)?;
+    let micros = like.micros.checked_add((year.div_euclid(400) - 5).checked_mul(CYCLE)?)?;
+    PRINTABLE.contains(&micros).then_some(Instant { micros, ..like })
+}
+
+/// MySQL's `0000-00-00`, which stands for no date.
+pub fn is_zero_date(text: &str) -> bool {
+    text.strip_prefix("0000-00-00").is_some_and(|clock| clock.bytes().all(|byte| b"0:. TZ+".contains(&byte)))
+}
+
+/// A time of day as `HH:MM:SS`, with any fraction. MySQL's may be negative, or longer than a day.
+pub fn clock_text(nanos: i128) -> String {
+    let (sign, seconds, fraction) = in_seconds(nanos);
+    format!("{sign}{:02}:{:02}:{:02}{fraction}", seconds / 3600, seconds / 60 % 60, seconds % 60)
+}
+
+/// An interval as ISO 8601 writes it. Months and days have no one length, so each is kept.
+pub fn interval_text(months: i64, days: i64, nanos: i128) -> String {
+    let (sign, seconds, fraction) = in_seconds(nanos);
+    format!("P{months}M{days}DT{sign}{seconds}{fraction}S")
+}
+
+/// The interval that Parquet and Avro write as three counts: months, days and milliseconds.
+pub fn interval_of_bytes(bytes: &[u8]) -> Option<String> {
+    let [months, days, millis] = <[[u8; 4]; 3]>::try_from(bytes.as_chunks().0).ok()?.map(u32::from_le_bytes);
+    Some(interval_text(months.into(), days.into(), Unit::Millis.nanos(millis.into())))
+}
+
+fn in_seconds(nanos: i128) -> (&'static str, u128, String) {
+    let fraction = format!(".{:09}", nanos.unsigned_abs() % 1_000_000_000);
+    let fraction = fraction.trim_end_matches('0').trim_end_matches('.').to_owned();
+    (if nanos < 0 { "-" } else { "" }, nanos.unsigned_abs() / 1_000_000_000, fraction)
+}
+
+impl Instant {
+    /// As a stored timestamp is spelt when its column turns to text, with any nanoseconds.
+    pub fn text(self, zoned: bool) -> Option<String> {
+        let time =
+            DateTime::from_timestamp_micros(self.micros)? + chrono::Duration::nanoseconds(self.spare_nanos.into());
+        let text = time.to_rfc3339_opts(SecondsFormat::AutoSi, true);
+        Some(if zoned { text } else { text.trim_end_matches('Z').to_owned() })
+    }
 }
 
 /// Whether text that [`parse`] cannot read looks like a time all the same, and one whose text is not in time order.
@@ -214,7 +306,7 @@ pub fn parse_change_time(text: &str, zone: Tz) -> Option<i64> {
     if let Ok(count) = text.parse() {
         return Some(of_integer(count, zone));
     }
-    parse_known(text, zone).map(|instant| instant.micros).or_else(|| {
+    parse_known(text, zone).map(|instant| instant.micros.clamp(FIRST, LAST)).or_else(|| {
         let count = text.parse::<f64>().ok().filter(|count| count.is_finite() && !SPREADSHEET_DAYS.contains(count))?;
         let per_unit = Unit::of_recent(count as i64).instant(1000).micros as f64 / 1000.0;
         Some(((count * per_unit).round() as i64).clamp(FIRST, LAST))
@@ -291,5 +383,22 @@ mod tests {
         assert_eq!(parse_known("infinity", UTC).map(|time| time.micros), Some(LAST));
         assert_eq!(Unit::Millis.instant(-9_223_372_036_832_400_000).micros, FIRST);
         assert_eq!(Unit::Nanos.instant(i64::MAX).micros, LAST);
+        assert_eq!(Unit::Days.exact(-622_191_234).map(|time| time.micros), Some(LAST));
+    }
+
+    #[test]
+    fn a_far_year_is_kept_or_refused() {
+        let cases = [
+            ("+20261-01-02T03:04:05.000000Z", Some("+20261-01-02T03:04:05")),
+            ("20261-01-02 03:04:05+01", Some("+20261-01-02T02:04:05")),
+            ("0044-03-15 12:00:00 BC", Some("-0043-03-15T12:00:00")),
+            ("-0043-03-15", Some("-0043-03-15T00:00:00")),
+            ("5874897-12-31", None),
+        ];
+        for (text, kept) in cases {
+            assert_eq!(parse_known(text, UTC).and_then(|time| time.text(false)).as_deref(), kept, "{text}");
+        }
+        assert_eq!(Unit::Days.exact(3_000_000).map(|time| time.micros), Some(3_000_000 * DAY));
+        assert_eq!(Unit::Seconds.exact(1 << 50), None);
     }
 }

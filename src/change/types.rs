@@ -96,6 +96,8 @@ pub fn convert(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     match (array.data_type(), to) {
         (from, _) if from == to => Ok(array.clone()),
         _ if array.logical_null_count() == array.len() => Ok(new_null_array(to, array.len())),
+        // A source prints a decimal(10,2) as 1.50. The widest precision is inference's, whose scale is not the source's.
+        (Decimal128(..DECIMAL_DIGITS_MAX, _), Utf8) => Ok(cast(array, to)?),
         (_, Utf8) => Ok(Arc::new(to_text(array)?)),
         (List(_), List(element)) => {
             let list = array.as_list::<i32>();
@@ -178,6 +180,13 @@ mod tests {
             assert_eq!(widest(&a, &b), wide);
             assert_eq!(widest(&b, &a), wide);
         }
+    }
+
+    #[test]
+    fn a_declared_decimal_keeps_its_scale_as_text_but_has_one_canonical_spelling() {
+        let price = cast(&StringArray::from(vec!["1.5"]), &Decimal128(10, 2)).unwrap();
+        assert_eq!(convert(&price, &Utf8).unwrap().as_string::<i32>().value(0), "1.50");
+        assert_eq!(to_text(&price).unwrap().value(0), "1.5");
     }
 
     #[test]

@@ -12,6 +12,8 @@ pub struct ColumnType {
     pub data_type: DataType,
     /// What an integer counts, for dates and times.
     pub unit: Option<Unit>,
+    /// A number counts days from 1900, as in a spreadsheet.
+    pub is_spreadsheet: bool,
     pub decimal_text: Option<DecimalText>,
 }
 
@@ -26,7 +28,8 @@ impl ColumnType {
     /// The part of the setting that shapes stored values.
     pub fn stored_as(&self) -> String {
         let unit = self.unit.filter(|unit| *unit != Unit::Days).map(|unit| format!(" in {unit:?}").to_lowercase());
-        types::name(&self.data_type) + &unit.unwrap_or_default()
+        let origin = if self.is_spreadsheet { " from a spreadsheet" } else { "" };
+        types::name(&self.data_type) + &unit.unwrap_or_default() + origin
     }
 }
 
@@ -37,7 +40,7 @@ impl TryFrom<String> for ColumnType {
         parse(&text).ok_or_else(|| {
             format!(
                 "`{text}` is not a type: write boolean, int, bigint, double, decimal(p,s), text, json, binary, date, \
-                 timestamp or timestamptz, the last two with a unit (s, ms, us, ns) for integer input"
+                 timestamp or timestamptz, the last three with a unit (s, ms, us, ns, spreadsheet) for numbers"
             )
         })
     }
@@ -67,6 +70,7 @@ fn parse(text: &str) -> Option<ColumnType> {
         [name @ ("date" | "timestamp" | "timestamptz"), ref counts @ ..] => {
             unit = match counts {
                 [] => (name == "date").then_some(Unit::Days),
+                ["spreadsheet"] => Some(Unit::Days),
                 ["s"] => Some(Unit::Seconds),
                 ["ms"] => Some(Unit::Millis),
                 ["us"] => Some(Unit::Micros),
@@ -81,5 +85,5 @@ fn parse(text: &str) -> Option<ColumnType> {
         }
         _ => return None,
     };
-    Some(ColumnType { data_type, unit, decimal_text })
+    Some(ColumnType { data_type, unit, is_spreadsheet: words.contains(&"spreadsheet"), decimal_text })
 }

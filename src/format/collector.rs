@@ -292,11 +292,12 @@ impl Builder {
         if self.ops.is_empty() {
             return Ok(None);
         }
+        let frame = self.frame.finish(|name| self.declared.as_ref()?.get(name).cloned())?;
         Ok(Some(Changes {
             writers: self.writers.finish(),
-            alterations: Vec::new(),
+            alterations: self.declared.iter().flat_map(|declared| declared.defaults(&frame)).collect(),
             are_documents: self.are_documents,
-            frame: self.frame.finish(|name| self.declared.as_ref()?.get(name).cloned())?,
+            frame,
             ops: std::mem::take(&mut self.ops),
             positions: self.positions.finish(),
             times: self.times.finish(),

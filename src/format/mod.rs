@@ -6,6 +6,7 @@
 mod alteration;
 mod changes;
 mod collector;
+mod ddl;
 mod decode;
 mod feeds;
 mod frame;

@@ -12,7 +12,7 @@ use arrow::array::RecordBatch;
 pub use self::json::{Record, for_each_record};
 pub use self::tabular::to_json_lines;
 use super::collector::Collector;
-use super::feeds::{Envelopes, Format};
+use super::feeds::{Envelopes, Format, connect};
 use super::frame::FrameBuilder;
 use super::typing::{Declared, Reading};
 use super::{Context, Decoded, Frame, Reject, Route, local, recognise};
@@ -26,6 +26,9 @@ pub fn decode(chunk: &Chunk, format: &Format, source: &SourceConfig, routes: &[R
     let mut decoded = decoder.decode().map_err(|error| decoder.with_likeness(error))?;
     if let Some(first) = decoded.rejects.first_mut().filter(|_| decoded.changes.is_empty()) {
         first.error = decoder.with_likeness(first.error.clone());
+    }
+    if format.connect_decimals {
+        decoded.changes.iter_mut().for_each(|(_, changes)| connect::find_variable_decimals(changes));
     }
     Ok(decoded)
 }
@@ -79,7 +82,11 @@ impl Decoder<'_> {
             });
             rejects.extend(pushed.err().map(|error| Reject { line, error, table: None }));
         });
-        self.flat(frame.finish(|name| declared.get(name).cloned())?, rejects)
+        let mut decoded = self.flat(frame.finish(|name| declared.get(name).cloned())?, rejects)?;
+        for (_, changes) in &mut decoded.changes {
+            changes.alterations.extend(declared.defaults(&changes.frame));
+        }
+        Ok(decoded)
     }
 
     fn envelopes(&self, text: &[u8], mut feed: Box<dyn Envelopes>, declared: &Declared) -> Result<Decoded> {
@@ -130,7 +137,7 @@ impl Decoder<'_> {
         self.check_upserts(&frame)?;
         local::rewrite(&mut frame, self.source, self.routes)?;
         if let Some(query) = &self.source.select {
-            frame = select::apply(query, frame, self.routes, self.source.zone())?;
+            frame = select::apply(query, frame, self.source.zone())?;
         }
         if let Some(read) = self.format.log {
             let mut collector = Collector::new(self.routes, &self.chunk.tables);

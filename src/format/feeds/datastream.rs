@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::order::Order;
-use super::{Envelopes, Format, KeyNames, fields_under, not_an_event, null_position, unknown_operation};
+use super::{Envelopes, Format, KeyNames, not_an_event, null_position, unknown_operation};
 use crate::Result;
 use crate::change::Op;
 use crate::change::position::{Phase, Position, Step};
@@ -65,7 +65,7 @@ impl Envelopes for Datastream {
     }
 
     fn declare(&mut self, fields: &Declared) {
-        self.declared = fields_under(fields, "payload");
+        self.declared = fields.row("payload");
     }
 }
 

@@ -13,7 +13,7 @@ use crate::format::decode::Record;
 use crate::format::frame::Row;
 use crate::format::json::Json;
 use crate::format::typing::Cell;
-use crate::format::{Changes, Column, Faults, Frame, Mark, Stamp};
+use crate::format::{Changes, Column, Faults, Frame, Mark, Stamp, ddl};
 use crate::source::Input;
 use crate::{Error, Result};
 
@@ -102,9 +102,10 @@ impl Envelopes for Messages {
         let metadata = value.get("metadata").ok_or_else(|| not_an_event("a DMS message", "metadata"))?;
         let word = self.0.op(value, metadata.get("operation")).map(Json::raw);
         let is_control = metadata.get("record-type").is_some_and(|kind| kind.raw() == "control");
-        if is_control && word != Some("truncate-table") {
-            return Ok(());
-        }
+        let effect = match word.filter(|_| is_control).and_then(|word| ddl::dms::effect(word, value)) {
+            None if is_control => return Ok(()),
+            effect => effect,
+        };
         let names = ["schema-name", "table-name"].map(|name| metadata.get(name).map(Json::text).unwrap_or_default());
         out.for_table(names.iter().map(AsRef::as_ref), |out, table| {
             let op = if is_control { Some(Op::Truncate) } else { word.and_then(Op::parse) };
@@ -118,6 +119,9 @@ impl Envelopes for Messages {
                 position.begin(Phase::FirstSnapshot);
                 Ok((op == Op::Read).then_some(Step::Snapshot))
             })?;
+            if let Some(effect) = effect {
+                return effect.apply(Event { position, time, ..Event::new(op) }, table, out);
+            }
             let image =
                 value.fields().find(|(name, image)| image.is_object() && !matches!(&**name, "data" | "metadata"));
             let old = image.map_or(Image(data, true), |(_, image)| Image(Some(image), false));

@@ -49,7 +49,7 @@ use std::sync::Arc;
 use super::collector::Collector;
 use super::decode::Record;
 use super::json::{Json, Type};
-use super::typing::{Cell, Declared, Kind, Reading};
+use super::typing::{Cell, Declared, Kind};
 use super::{Changes, Context, Faults, Frame};
 use crate::change::Op;
 use crate::change::position::Unordered;
@@ -187,12 +187,6 @@ fn unreadable_time(name: &str) -> Error {
 
 fn not_an_event(what: &str, field: &str) -> Error {
     Error::input(format!("the record is not {what}: it has no `{field}`")).hint("check `format`, or mend the record")
-}
-
-/// The columns of the struct that a file's schema has under `name`.
-fn fields_under(fields: &Declared, name: &str) -> Option<Arc<Declared>> {
-    let Some(Reading::Struct(columns)) = fields.get(name) else { return None };
-    Some(Arc::new(columns.iter().cloned().collect()))
 }
 
 /// The key that the last record named, which nearly every record repeats.

@@ -27,7 +27,7 @@ const ZONED_TIME: u16 = 1 << 8;
 const TEXT: u16 = 1 << 9;
 /// An empty string: null in any other type, but not to be lost in a column that has nothing else.
 const EMPTY: u16 = 1 << 10;
-/// `infinity` or `-infinity`: a time among times, and otherwise text.
+/// `infinity`, `-infinity` or a zero date: a time among times, and otherwise text.
 const ENDLESS: u16 = 1 << 11;
 const TIME: u16 = DATE | LOCAL_TIME | ZONED_TIME;
 const NUMBER: u16 = INTEGER | DECIMAL | SCIENTIFIC | NOT_FINITE | NOT_A_DOUBLE;
@@ -82,7 +82,7 @@ impl Evidence {
         match text {
             "" => self.seen |= EMPTY,
             _ if !padded && !unsigned.is_empty() && unsigned.iter().all(u8::is_ascii_digit) => self.see_number(text),
-            "infinity" | "-infinity" => self.seen |= ENDLESS,
+            _ if matches!(text, "infinity" | "-infinity") || time::is_zero_date(text) => self.seen |= ENDLESS,
             _ if Number::parse(text).is_some_and(plain) && !is_key => self.see_number(text),
             "true" | "false" | "True" | "False" | "TRUE" | "FALSE" => self.seen |= BOOLEAN,
             _ => {

@@ -1,6 +1,5 @@
 //! How a column's text is to be read, as a feed's schema or the `types` setting declares it.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, ListArray, StructArray};
@@ -10,6 +9,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
 use super::scalars::{self, Column};
+use super::times::{self, Parts};
 use super::{Cell, Cells, CellsBuilder, Kind};
 use crate::change::time::{Tz, Unit};
 use crate::change::types;
@@ -17,9 +17,6 @@ use crate::config::{ColumnType, DecimalText};
 use crate::format::Faults;
 use crate::format::json::{Json, Tape, Type};
 use crate::{Error, Result};
-
-/// The columns of a row, as a feed's schema gives them.
-pub type Declared = HashMap<String, Reading>;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Reading {
@@ -31,10 +28,20 @@ pub enum Reading {
     LooseDecimal(Option<i64>),
     /// A date or time, as text or as a count of a unit since 1970.
     Counted(DataType, Unit),
+    /// A date or time as `types` asks for it.
+    Chosen(ColumnType),
+    /// One of Debezium's objects of years, hours and the like.
+    Structured(Parts),
     /// A time with nanoseconds, which is kept as text if any of them would be lost.
     Exact(DataType),
     /// A count since midnight. Delta has no such type, so it is kept as `HH:MM:SS`.
     TimeOfDay(Unit),
+    /// A length of time in nanoseconds. It is kept in microseconds, as all others are.
+    NanoDuration,
+    /// A 64-bit number that has no sign, but may be written with one.
+    Unsigned,
+    /// Debezium's bit string, of at least this many bits.
+    Bits(usize),
     /// Bytes, known to be in this form.
     Base64,
     Hex,
@@ -45,14 +52,14 @@ pub enum Reading {
 impl Reading {
     /// `connect` says that the feed may send decimals as Kafka Connect does, in base64.
     pub fn of_setting(setting: &ColumnType, connect: bool) -> Self {
-        match (&setting.data_type, setting.unit) {
-            (&DataType::Decimal128(precision, scale), _) => Self::Decimal(
+        match &setting.data_type {
+            &DataType::Decimal128(precision, scale) => Self::Decimal(
                 precision,
                 scale as u8,
                 setting.decimal_text.or((!connect).then_some(DecimalText::Digits)),
             ),
-            (data_type, Some(unit)) => Self::Counted(data_type.clone(), unit),
-            (data_type, None) => Self::Plain(data_type.clone()),
+            DataType::Date32 | DataType::Timestamp(..) => Self::Chosen(setting.clone()),
+            data_type => Self::Plain(data_type.clone()),
         }
     }
 
@@ -83,8 +90,13 @@ impl Reading {
                 let numbers = scalars::loose_decimals(cells, *scale, faults)?;
                 Self::Plain(super::Evidence::of(&numbers, false).data_type()).read(&numbers, zone, faults)
             }
-            Self::Counted(data_type, unit) => column.times(data_type, Some(*unit), zone, false),
-            Self::Exact(data_type) => column.times(data_type, Some(Unit::Nanos), zone, true),
+            Self::Counted(data_type, unit) => Ok(column.counted_times(data_type, *unit, zone)),
+            Self::Chosen(setting) => Ok(column.chosen_times(setting, zone)),
+            Self::Structured(parts) => parts.reading().read(&times::written_out(cells, *parts, faults)?, zone, faults),
+            Self::Exact(data_type) => Ok(column.exact_times(data_type, zone)),
+            Self::NanoDuration => Ok(column.nano_durations()),
+            Self::Unsigned => Ok(column.unsigned()),
+            Self::Bits(length) => Ok(column.bytes(|text| scalars::bits(text, *length))),
             Self::TimeOfDay(unit) => Ok(column.times_of_day(*unit)),
             Self::Base64 => Ok(column.bytes(|text| BASE64_STANDARD.decode(text).ok())),
             Self::Hex => Ok(column.bytes(|text| hex::decode(text.trim_start_matches("\\x")).ok())),
@@ -103,7 +115,7 @@ impl Reading {
 }
 
 /// Calls `each` with every cell that holds JSON of the expected type, and says which did.
-fn for_each_nested(
+pub(super) fn for_each_nested(
     cells: &Cells,
     expected: Type,
     faults: &mut Faults,

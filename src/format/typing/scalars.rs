@@ -5,16 +5,14 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, BinaryArray, BooleanArray, PrimitiveArray, StringArray};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::{
-    ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, Float32Type, Float64Type, Int8Type, Int16Type, Int32Type,
-    Int64Type, TimestampMicrosecondType,
+    ArrowPrimitiveType, DataType, Decimal128Type, Float32Type, Float64Type, Int8Type, Int16Type, Int32Type, Int64Type,
 };
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use chrono::{DateTime, SecondsFormat};
 
 use super::{Cells, CellsBuilder, Kind};
 use crate::change::number::{Number, integer, unscaled_text};
-use crate::change::time::{self, Form, Instant, Tz, Unit};
+use crate::change::time::{self, Tz};
 use crate::change::types;
 use crate::config::DecimalText;
 use crate::format::Faults;
@@ -39,7 +37,9 @@ impl Column<'_> {
             &DataType::Decimal128(precision, scale) => {
                 self.decimals(precision, scale as u8, Some(DecimalText::Digits))?
             }
-            DataType::Date32 | DataType::Timestamp(..) => self.times(data_type, None, zone, false)?,
+            DataType::Date32 | DataType::Timestamp(..) => {
+                self.times(data_type, |_, text| super::times::parse(text, data_type, zone))
+            }
             DataType::Binary => self.bytes(binary),
             DataType::Utf8 => Arc::new(self.text()),
             nested => super::Reading::of_arrow(nested).read(self.cells, zone, self.faults)?,
@@ -50,9 +50,9 @@ impl Column<'_> {
         Arc::new(self.each(&DataType::Binary, |_, text| read(text)).collect::<BinaryArray>())
     }
 
-    /// An empty string is null in every type but text and binary.
+    /// An empty string is null in every type but text and binary, and so is a zero date.
     #[inline]
-    fn each<T>(
+    pub fn each<T>(
         &mut self,
         data_type: &DataType,
         read: impl Fn(Kind, &str) -> Option<T>,
@@ -63,7 +63,7 @@ impl Column<'_> {
                 return None;
             }
             let value = read(kind, text.trim_ascii());
-            if value.is_none() {
+            if value.is_none() && !(data_type.is_temporal() && time::is_zero_date(text)) {
                 self.faults.push((row, misfit(data_type, text)));
             }
             value
@@ -71,7 +71,7 @@ impl Column<'_> {
     }
 
     #[inline]
-    fn primitives<T: ArrowPrimitiveType>(
+    pub fn primitives<T: ArrowPrimitiveType>(
         &mut self,
         data_type: &DataType,
         read: impl Fn(Kind, &str) -> Option<T::Native>,
@@ -87,8 +87,11 @@ impl Column<'_> {
     }
 
     fn integers<T: ArrowPrimitiveType<Native: TryFrom<i64>>>(&mut self) -> ArrayRef {
-        self.primitives::<T>(&T::DATA_TYPE, |_, text| {
-            integer(text).or_else(|| boolean(text).map(i64::from))?.try_into().ok()
+        // MySQL's BOOLEAN is a number in a snapshot, and JSON's `true` or `false` after it. Words in text are no flag.
+        let flag =
+            |kind, text: &str| text.parse::<bool>().ok().filter(|_| matches!(kind, Kind::Boolean | Kind::Number));
+        self.primitives::<T>(&T::DATA_TYPE, |kind, text| {
+            integer(text).or_else(|| flag(kind, text).map(i64::from))?.try_into().ok()
         })
     }
 
@@ -129,66 +132,32 @@ impl Column<'_> {
         }))
     }
 
-    /// With `exact`, a column that has digits below the microsecond becomes text.
-    pub fn times(&mut self, data_type: &DataType, unit: Option<Unit>, zone: Tz, exact: bool) -> Result<ArrayRef> {
-        let zoned = matches!(data_type, DataType::Timestamp(_, Some(_)));
-        let read = |text: &str| match unit.and_then(|unit| Some((unit, integer(text)?))) {
-            Some((Unit::Days, days)) if days < time::FIRST / time::DAY => Some(Unit::Days.instant(infinite_date(days))),
-            Some((unit, count)) => Some(unit.instant(count)),
-            None => time::parse_known(text, if zoned { zone } else { time::UTC }),
-        };
-        if *data_type == DataType::Date32 {
-            let whole_day = |instant: &Instant| instant.micros % time::DAY == 0 || instant.micros == time::LAST;
-            return Ok(self.primitives::<Date32Type>(data_type, |_, text| {
-                Some(read(text).filter(whole_day)?.micros.div_euclid(time::DAY) as i32)
-            }));
-        }
-        if exact && self.cells.iter().any(|(_, text)| read(text).is_some_and(|instant| instant.spare_nanos > 0)) {
-            return Ok(Arc::new(
-                self.each(data_type, |_, text| exact_text(read(text)?, zoned)).collect::<StringArray>(),
-            ));
-        }
-        Ok(self.primitives::<TimestampMicrosecondType>(data_type, |_, text| Some(read(text)?.micros)))
-    }
-
-    pub fn times_of_day(&mut self, unit: Unit) -> ArrayRef {
-        let per_second = 1_000_000_000 / Unit::instant(unit, 1000).micros.max(1).unsigned_abs();
-        let spell = |text: &str| {
-            let count = integer(text)?;
-            let (seconds, nanos) =
-                (count.unsigned_abs() / per_second, count.unsigned_abs() % per_second * (1_000_000_000 / per_second));
-            let fraction = format!(".{nanos:09}");
-            let sign = if count < 0 { "-" } else { "" };
-            Some(format!(
-                "{sign}{:02}:{:02}:{:02}{}",
-                seconds / 3600,
-                seconds / 60 % 60,
-                seconds % 60,
-                fraction.trim_end_matches('0').trim_end_matches('.')
-            ))
-        };
-        Arc::new(self.each(&DataType::Int64, |_, text| spell(text)).collect::<StringArray>())
+    /// MySQL's `BIGINT UNSIGNED`, whose upper half Debezium wraps round into negative numbers.
+    pub fn unsigned(&mut self) -> ArrayRef {
+        self.primitives::<Decimal128Type>(&DataType::Decimal128(20, 0), |_, text| {
+            text.parse().ok().or(integer(text).map(i64::cast_unsigned)).map(i128::from)
+        })
     }
 }
 
-/// Debezium overflows PostgreSQL's infinite dates into negative day counts, of which these two are +infinity.
-fn infinite_date(days: i64) -> i64 {
-    if matches!(days, -2_147_472_692 | -622_191_234) { i64::MAX } else { i64::MIN }
-}
-
-/// The same spelling that a stored timestamp gets when its column turns to text.
-pub fn exact_text(instant: Instant, zoned: bool) -> Option<String> {
-    let time =
-        DateTime::from_timestamp_micros(instant.micros)? + chrono::Duration::nanoseconds(instant.spare_nanos.into());
-    let text = time.to_rfc3339_opts(SecondsFormat::AutoSi, true);
-    Some(if zoned || instant.form == Form::Zoned { text } else { text.trim_end_matches('Z').to_owned() })
+/// Debezium writes a bit string with its last byte first, and may leave out the zeros in front.
+pub fn bits(text: &str, length: usize) -> Option<Vec<u8>> {
+    let mut bytes = BASE64_STANDARD.decode(text).ok()?;
+    bytes.resize(bytes.len().max(length.div_ceil(8)), 0);
+    bytes.reverse();
+    Some(bytes)
 }
 
 fn misfit(data_type: &DataType, text: &str) -> Error {
     let name = types::name(data_type);
     let hint = match data_type {
-        DataType::Timestamp(..) if text.parse::<i64>().is_ok() => {
-            format!("give its unit in `types`, as in \"{name}(ms)\"")
+        DataType::Timestamp(..) | DataType::Date32 if Number::parse(text).is_some() => {
+            format!(
+                "give its unit in `types`, as in \"{name}(ms)\", or \"{name}(spreadsheet)\" for a spreadsheet's days"
+            )
+        }
+        DataType::Timestamp(..) | DataType::Date32 if time::parse(text, time::UTC).is_some() => {
+            "it is more precise than that: set the column to \"text\" in `types`, then run `silt rebuild`".to_owned()
         }
         DataType::Timestamp(..) | DataType::Date32 => {
             "write dates year first, or set the source's `dates` to \"day-first\" or \"month-first\"".to_owned()
@@ -207,14 +176,20 @@ pub fn boolean(text: &str) -> Option<bool> {
     }
 }
 
-fn float<T: std::str::FromStr>(text: &str) -> Option<T> {
+/// A number that is too large for the type is refused, and not made infinite.
+fn float<T: std::str::FromStr + Into<f64> + Copy>(text: &str) -> Option<T> {
+    let value: T = text.parse().ok().or_else(|| not_finite(text)?.parse().ok())?;
+    (value.into().is_finite() || !text.contains(|c: char| c.is_ascii_digit())).then_some(value)
+}
+
+/// JSON's usual word for one of those of PostgreSQL and Debezium.
+fn not_finite(text: &str) -> Option<&'static str> {
     match text {
-        "POSITIVE_INFINITY" => "inf",
-        "NEGATIVE_INFINITY" => "-inf",
-        other => other,
+        "NaN" | "NAN" => Some("NaN"),
+        "Infinity" | "POSITIVE_INFINITY" => Some("Infinity"),
+        "-Infinity" | "NEGATIVE_INFINITY" => Some("-Infinity"),
+        _ => None,
     }
-    .parse()
-    .ok()
 }
 
 fn binary(text: &str) -> Option<Vec<u8>> {
@@ -245,6 +220,16 @@ fn variable_decimal(text: &str, tape: &mut Tape) -> Option<String> {
     unscaled_text(&BASE64_STANDARD.decode(json.get("value")?.text().as_bytes()).ok()?, json.get("scale")?.integer()?)
 }
 
+/// Whether every value is a scale and its bytes. With no schema, that form alone says that it is a number.
+pub fn are_variable_decimals(cells: &Cells) -> bool {
+    let mut tape = Tape::default();
+    let mut is_decimal = |text: &str| {
+        tape.parse(text).is_ok_and(|json| json.fields().count() == 2) && variable_decimal(text, &mut tape).is_some()
+    };
+    cells.kinds().contains(&Kind::Nested)
+        && cells.iter().all(|(kind, text)| kind <= Kind::Unsent || (kind == Kind::Nested && is_decimal(text)))
+}
+
 /// The digits of Kafka Connect decimals that no declared type holds: in base64 at `scale`, or each with its own.
 pub fn loose_decimals(cells: &Cells, scale: Option<i64>, faults: &mut Faults) -> Result<Cells> {
     let (mut numbers, mut tape) = (CellsBuilder::default(), Tape::default());
@@ -255,6 +240,7 @@ pub fn loose_decimals(cells: &Cells, scale: Option<i64>, faults: &mut Faults) ->
                 BASE64_STANDARD.decode(text).ok().and_then(|bytes| unscaled_text(&bytes, scale))
             }
             (Kind::Text, None) if Number::parse(text).is_some() => Some(text.to_owned()),
+            (Kind::Text, None) if let Some(word) = not_finite(text) => Some(word.to_owned()),
             _ => {
                 numbers.set_bytes(row, kind, text.as_bytes());
                 continue;

@@ -2,27 +2,42 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StringArray, StructArray};
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array, ListArray, MapArray, StringArray, StructArray};
 use arrow::compute::{CastOptions, cast, cast_with_options};
 use arrow::datatypes::DataType::*;
-use arrow::datatypes::{DataType, Date32Type, Field, Int64Type, TimeUnit, TimestampMicrosecondType};
+use arrow::datatypes::{
+    DataType, Date32Type, Decimal128Type, Field, Int64Type, IntervalMonthDayNanoType, IntervalUnit, TimeUnit,
+    TimestampMicrosecondType,
+};
 
-use super::scalars::exact_text;
-use crate::Result;
+use super::times::NANO_DURATION;
 use crate::change::columns::stored_name;
 use crate::change::time::{self, Unit};
 use crate::change::types::{self, DECIMAL_DIGITS_MAX};
+use crate::{Error, Result};
 
 /// A column with no type at all stays as it is, for the caller to treat as untyped.
 pub fn storable(array: &ArrayRef) -> Result<ArrayRef> {
-    let to = |data_type: DataType| {
+    let to = |data_type: DataType| -> Result<ArrayRef> {
         Ok(cast_with_options(array, &data_type, &CastOptions { safe: false, ..Default::default() })?)
     };
     match array.data_type() {
         Null | Boolean | Int8 | Int16 | Int32 | Int64 | Float32 | Float64 | Utf8 | Binary => Ok(array.clone()),
         UInt8 => to(Int16),
         UInt16 => to(Int32),
-        UInt32 | Duration(_) => to(Int64),
+        UInt32 => to(Int64),
+        Duration(unit) => durations(&counts(array)?, unit_of(*unit)),
+        Time32(unit) | Time64(unit) => {
+            let spell = |count: Option<i64>| Some(time::clock_text(unit_of(*unit).nanos(count?)));
+            Ok(Arc::new(counts(array)?.iter().map(spell).collect::<StringArray>()))
+        }
+        Interval(_) => {
+            let intervals = to(Interval(IntervalUnit::MonthDayNano))?;
+            let texts = intervals.as_primitive::<IntervalMonthDayNanoType>().iter().map(|interval| {
+                interval.map(|own| time::interval_text(own.months.into(), own.days.into(), own.nanoseconds.into()))
+            });
+            Ok(Arc::new(texts.collect::<StringArray>()))
+        }
         UInt64 => to(Decimal128(20, 0)),
         Float16 => to(Float32),
         LargeBinary | BinaryView | FixedSizeBinary(_) => to(Binary),
@@ -34,12 +49,11 @@ pub fn storable(array: &ArrayRef) -> Result<ArrayRef> {
         {
             to(Decimal128(precision, scale))
         }
-        Date32 => {
-            let (first, last) = ((time::FIRST / time::DAY) as i32, (time::LAST / time::DAY) as i32);
-            Ok(Arc::new(array.as_primitive::<Date32Type>().unary::<_, Date32Type>(|days| days.clamp(first, last))))
-        }
+        Date32 => Ok(Arc::new(array.as_primitive::<Date32Type>().try_unary::<_, Date32Type, Error>(|days| {
+            Ok(micros(days.into(), Unit::Days)?.div_euclid(time::DAY) as i32)
+        })?)),
         Date64 => storable(&to(Date32)?),
-        Timestamp(unit, zone) => timestamps(array, *unit, zone.is_some()),
+        Timestamp(unit, zone) => timestamps(&counts(array)?, unit_of(*unit), zone.is_some()),
         Dictionary(_, values) => storable(&to(values.as_ref().clone())?),
         LargeList(element) | FixedSizeList(element, _) | ListView(element) | LargeListView(element) => {
             storable(&to(List(element.clone()))?)
@@ -109,20 +123,42 @@ fn map_children(
     Ok(Arc::new(StructArray::try_new_with_length(fields.collect(), children, old.nulls().cloned(), old.len())?))
 }
 
-fn timestamps(array: &ArrayRef, unit: TimeUnit, zoned: bool) -> Result<ArrayRef> {
-    let unit = match unit {
+fn unit_of(unit: TimeUnit) -> Unit {
+    match unit {
         TimeUnit::Second => Unit::Seconds,
         TimeUnit::Millisecond => Unit::Millis,
         TimeUnit::Microsecond => Unit::Micros,
         TimeUnit::Nanosecond => Unit::Nanos,
-    };
-    let counts = cast(array, &Int64)?;
-    let counts = counts.as_primitive::<Int64Type>();
-    if unit == Unit::Nanos && counts.iter().flatten().any(|count| unit.instant(count).spare_nanos > 0) {
-        return Ok(Arc::new(
-            counts.iter().map(|count| exact_text(unit.instant(count?), zoned)).collect::<StringArray>(),
-        ));
     }
-    let micros = counts.unary::<_, TimestampMicrosecondType>(|count| unit.instant(count).micros);
-    Ok(Arc::new(micros.with_timezone_opt(zoned.then_some("UTC"))))
+}
+
+fn counts(array: &ArrayRef) -> Result<Int64Array> {
+    let own = if matches!(array.data_type(), Time32(_)) { &cast(array, &Int32)? } else { array };
+    Ok(cast(own, &Int64)?.as_primitive().clone())
+}
+
+fn too_far() -> Error {
+    Error::input("a time is over 260,000 years long or away").hint("mend the file, or write the column as text")
+}
+
+#[inline]
+fn micros(count: i64, unit: Unit) -> Result<i64> {
+    Ok(unit.exact(count).ok_or_else(too_far)?.micros)
+}
+
+fn timestamps(counts: &Int64Array, unit: Unit, zoned: bool) -> Result<ArrayRef> {
+    if unit == Unit::Nanos && counts.iter().flatten().any(|count| unit.instant(count).spare_nanos > 0) {
+        return Ok(Arc::new(counts.iter().map(|count| unit.exact(count?)?.text(zoned)).collect::<StringArray>()));
+    }
+    let times = counts.try_unary::<_, TimestampMicrosecondType, _>(|count| micros(count, unit))?;
+    Ok(Arc::new(times.with_timezone_opt(zoned.then_some("UTC"))))
+}
+
+/// In microseconds, whatever their own unit.
+fn durations(counts: &Int64Array, unit: Unit) -> Result<ArrayRef> {
+    if unit == Unit::Nanos {
+        return Ok(Arc::new(counts.unary::<_, Decimal128Type>(i128::from).with_data_type(NANO_DURATION)));
+    }
+    let in_micros = |count| i64::try_from(unit.nanos(count) / 1000).map_err(|_| too_far());
+    Ok(Arc::new(counts.try_unary::<_, Int64Type, _>(in_micros)?))
 }

@@ -64,8 +64,12 @@ fn written_decimal(texts: &[&str]) -> Guess {
         let (whole, fraction) = text.strip_prefix('-').unwrap_or(text).split_once('.')?;
         (is_digits(whole) && is_digits(fraction) && text.len() <= 38).then_some(fraction.len())
     };
-    let widest = texts.iter().map(scale).collect::<Option<Vec<_>>>()?.into_iter().max()?;
-    Some((format!("decimal(38,{widest})"), "a decimal, as text"))
+    let scales = texts.iter().map(scale).collect::<Option<Vec<_>>>()?;
+    // A column with a scale pads every value to it. Where the values differ, a later one may have more places still.
+    Some(match scales.iter().all(|own| *own == scales[0]) {
+        true => (format!("decimal(38,{})", scales.first()?), "a decimal, as text"),
+        false => ("decimal(38,SCALE)".to_owned(), "a decimal, as text: put in the source's scale"),
+    })
 }
 
 /// Any word of four letters is base64 too, so it takes padding or a telling name.
@@ -76,7 +80,7 @@ fn base64_decimal(column: &str, texts: &[&str]) -> Guess {
     let is_telling =
         texts.iter().any(|text| text.ends_with('=')) || has_word(column, "amount price total cost balance");
     (is_telling && texts.iter().all(decodes))
-        .then(|| ("decimal(38,2,base64)".to_owned(), "a decimal in base64: put its scale in place of 2"))
+        .then(|| ("decimal(38,SCALE,base64)".to_owned(), "a decimal in base64: put in the source's scale"))
 }
 
 fn counted_time(column: &str, texts: &[&str]) -> Guess {

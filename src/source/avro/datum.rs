@@ -7,6 +7,7 @@ use base64::prelude::BASE64_STANDARD;
 
 use super::{Schema, Shape, Type};
 use crate::change::number::unscaled_text;
+use crate::change::time;
 use crate::source::text::RECORD_BYTES_MAX;
 use crate::{Error, Result};
 
@@ -22,6 +23,23 @@ impl Schema {
             json.truncate(start);
             Error::input("an Avro record does not fit its schema, or is too large or too deep")
         })
+    }
+}
+
+impl Type {
+    pub(super) fn bytes_as_json(&self, mut bytes: &[u8]) -> Option<String> {
+        let text = match (self.decimal, self.logical.as_str()) {
+            (Some((_, scale)), _) => return unscaled_text(bytes, scale),
+            (_, "big-decimal") => {
+                let length: usize = long(|| bytes.split_off_first().copied())?.try_into().ok()?;
+                let unscaled = bytes.split_off(..length)?;
+                return unscaled_text(unscaled, long(|| bytes.split_off_first().copied())?);
+            }
+            (_, "uuid") => uuid::Uuid::from_slice(bytes).ok()?.to_string(),
+            (_, "duration") => time::interval_of_bytes(bytes)?,
+            _ => BASE64_STANDARD.encode(bytes),
+        };
+        Some(["\"", &text, "\""].concat())
     }
 }
 
@@ -58,8 +76,8 @@ impl<'a> Writer<'_, 'a> {
             Shape::Int | Shape::Long => self.long().and_then(|value| self.put(itoa::Buffer::new().format(value))),
             Shape::Float => self.take(4).and_then(|bytes| self.float(f32::from_le_bytes(bytes.try_into().ok()?))),
             Shape::Double => self.take(8).and_then(|bytes| self.float(f64::from_le_bytes(bytes.try_into().ok()?))),
-            Shape::Bytes => self.sized().and_then(|bytes| self.bytes(own, bytes)),
-            Shape::Fixed(size) => self.take(*size).and_then(|bytes| self.bytes(own, bytes)),
+            Shape::Bytes => self.sized().and_then(|bytes| self.put(&own.bytes_as_json(bytes)?)),
+            Shape::Fixed(size) => self.take(*size).and_then(|bytes| self.put(&own.bytes_as_json(bytes)?)),
             Shape::String => self.string(),
             Shape::Enum(symbols) => self.choice(symbols).and_then(|symbol| self.quote(symbol)),
             Shape::Union(branches) => self.choice(branches).and_then(|&branch| self.value(branch, depth + 1)),
@@ -99,14 +117,6 @@ impl<'a> Writer<'_, 'a> {
                 self.put(std::mem::replace(&mut separator, ","))?;
                 item(self)?;
             }
-        }
-    }
-
-    fn bytes(&mut self, own: &Type, bytes: &[u8]) -> Option<()> {
-        match own.decimal {
-            Some((_, scale)) => self.put(&unscaled_text(bytes, scale)?),
-            None if own.logical == "uuid" => self.quote(&uuid::Uuid::from_slice(bytes).ok()?.to_string()),
-            None => self.quote(&BASE64_STANDARD.encode(bytes)),
         }
     }
 

@@ -27,6 +27,8 @@ pub struct Type {
     pub logical: String,
     /// `connect.name`, or nothing.
     pub connect_name: String,
+    /// `connect.parameters`, as a JSON object.
+    pub connect_parameters: String,
     /// The precision and scale of a decimal.
     pub decimal: Option<(u64, i64)>,
 }
@@ -53,6 +55,8 @@ pub enum Shape {
 pub struct Field {
     pub name: String,
     pub type_id: usize,
+    /// As [`Schema::write_json`] would write it.
+    pub default: Option<String>,
     /// The name as JSON, with its colon.
     label: String,
 }
@@ -72,6 +76,21 @@ struct Parser {
 }
 
 impl Parser {
+    /// A default is JSON already, but for bytes, which it writes with a character for each.
+    fn as_json(&self, default: &Value, id: usize) -> Option<String> {
+        let own = &self.types[id];
+        match (&own.shape, default.as_str()) {
+            (Shape::Union(branches), Some(_)) => {
+                let is_plain = |branch: &&usize| !matches!(self.types[**branch].shape, Shape::Null | Shape::Union(_));
+                self.as_json(default, *branches.iter().find(is_plain)?)
+            }
+            (Shape::Bytes | Shape::Fixed(_), Some(text)) => {
+                own.bytes_as_json(&text.chars().map(|byte| byte.try_into().ok()).collect::<Option<Vec<u8>>>()?)
+            }
+            _ => Some(default.to_string()),
+        }
+    }
+
     fn add(&mut self, schema: &Value, namespace: &str) -> Option<usize> {
         let text = |name: &str| schema[name].as_str().unwrap_or_default();
         let kind = schema.as_str().unwrap_or(text("type"));
@@ -86,7 +105,8 @@ impl Parser {
         let (logical, connect_name) = (text("logicalType").to_owned(), text("connect.name").to_owned());
         let decimal = schema["precision"].as_u64().filter(|_| logical == "decimal");
         let decimal = decimal.map(|precision| (precision, schema["scale"].as_i64().unwrap_or(0)));
-        self.types.push(Type { shape: Shape::Null, logical, connect_name, decimal });
+        let connect_parameters = schema["connect.parameters"].to_string();
+        self.types.push(Type { shape: Shape::Null, logical, connect_name, connect_parameters, decimal });
         let name = full_name(text("name"), schema["namespace"].as_str().unwrap_or(namespace));
         if matches!(kind, "record" | "error" | "enum" | "fixed") {
             self.named.insert(name.clone(), id);
@@ -114,7 +134,9 @@ impl Parser {
                 let namespace = name.rsplit_once('.').map_or("", |(namespace, _)| namespace);
                 let field = |field: &Value| {
                     let (name, label) = (field["name"].as_str()?.to_owned(), format!("{}:", field["name"]));
-                    Some(Field { name, label, type_id: self.add(&field["type"], namespace)? })
+                    let type_id = self.add(&field["type"], namespace)?;
+                    let default = field.get("default").and_then(|default| self.as_json(default, type_id));
+                    Some(Field { name, label, type_id, default })
                 };
                 Shape::Record(list("fields")?.map(field).collect::<Option<_>>()?)
             }

@@ -2,15 +2,14 @@
 
 mod documents;
 mod place;
+mod schema_change;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use self::place::{Placed, Source};
 use super::order::Order;
-use super::{
-    Envelopes, Format, KeyNames, connect, fields_under, mongodb, not_an_event, null_position, unknown_operation,
-};
+use super::{Envelopes, Format, KeyNames, connect, mongodb, not_an_event, null_position, unknown_operation};
 use crate::change::Op;
 use crate::change::position::Step;
 use crate::change::time::Unit;
@@ -50,6 +49,8 @@ struct Debezium {
     /// By the schema's text, since every record repeats it.
     schemas: HashMap<String, Option<Arc<Declared>>, foldhash::fast::RandomState>,
     of_file: Option<Arc<Declared>>,
+    /// Whether the file has a schema, as Avro does.
+    has_schema: bool,
     key: KeyNames,
     /// For MongoDB's documents, which come as strings.
     tapes: [Tape; 2],
@@ -73,8 +74,9 @@ impl Envelopes for Debezium {
     }
 
     fn declare(&mut self, fields: &Declared) {
+        self.has_schema = !fields.is_empty();
         let is_flat = fields.contains_key("__op") || fields.contains_key("__deleted");
-        self.of_file = if is_flat { Some(Arc::new(fields.clone())) } else { fields_under(fields, "after") };
+        self.of_file = if is_flat { Some(Arc::new(fields.clone())) } else { fields.row("after") };
     }
 }
 
@@ -93,6 +95,10 @@ impl Debezium {
         let op = match is_flat.then(|| json.get("__deleted").map(Json::raw)) {
             Some(Some("true")) => Some("d"),
             Some(_) => op.or(Some("u")),
+            None if op.is_none() && schema_change::is_one(json) => {
+                schema_change::read(json, schema.is_some() || self.has_schema, &mut self.order, out);
+                return Ok(());
+            }
             None if op.is_none() && envelope.before.or(envelope.after).is_none() => return check_notice(json),
             None => op,
         };
@@ -165,11 +171,7 @@ impl Debezium {
             Some(schema) => match self.schemas.get(schema.raw()) {
                 Some(declared) => declared.clone(),
                 None => {
-                    let row = if is_flat {
-                        Some(connect::fields(schema).into_iter().collect())
-                    } else {
-                        connect::row_of_envelope(schema)
-                    };
+                    let row = connect::row(schema, is_flat);
                     self.schemas.entry(schema.raw().to_owned()).or_insert(row.map(Arc::new)).clone()
                 }
             },
@@ -202,11 +204,11 @@ fn flattened_source(record: Json<'_>) -> Source<'_> {
     source
 }
 
-/// Tombstones, heartbeats, transaction markers and schema changes carry no row. Anything else is not ours to drop.
+/// Tombstones, heartbeats and transaction markers carry no row. Anything else is not ours to drop.
 fn check_notice(json: Json<'_>) -> Result<()> {
     let heartbeat = json.has("ts_ms") && json.fields().all(|(name, _)| name.starts_with("ts_"));
     let marker = json.has("status") && json.has("event_count");
-    match json.some().is_none() || heartbeat || marker || json.has("ddl") || json.has("tableChanges") {
+    match json.some().is_none() || heartbeat || marker {
         true => Ok(()),
         false => Err(not_an_event("a Debezium event", "op")
             .hint("for flat rows, set `format = \"rows\"`; a message key goes on its value's line, before a tab")),
