@@ -78,6 +78,12 @@ pub enum Quotes {
     Backslash,
     /// No field is quoted, so a quote is a character like any other.
     Plain,
+    /// As a feed's own metadata says.
+    #[serde(skip)]
+    Marked {
+        quote: u8,
+        escape: u8,
+    },
 }
 
 impl SourceConfig {

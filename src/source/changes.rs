@@ -1,5 +1,6 @@
 //! Which change files a table has still to read, and from where.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
 
 use xxhash_rust::xxh3::xxh3_64;
@@ -8,7 +9,7 @@ use super::files::{Pass, Plan};
 use super::folders::folders;
 use super::input::Reading;
 use super::ledger::{Ledger, Mark};
-use super::listing::{Listing, earlier_paths, identity};
+use super::listing::{Listing, earlier_paths, identity, split_name};
 use crate::lake::store::Entry;
 
 pub fn plan(mut listing: Listing, ledgers: &[Option<Ledger>]) -> Plan {
@@ -24,32 +25,48 @@ pub fn plan(mut listing: Listing, ledgers: &[Option<Ledger>]) -> Plan {
     listing.sort();
     let mut passes = Vec::new();
     for file in listing.files {
-        let mut by_mark: BTreeMap<(Option<Mark>, bool), Vec<usize>> = BTreeMap::new();
+        let mut by_start: BTreeMap<Start, Vec<usize>> = BTreeMap::new();
         for (table, ledger) in ledgers.iter().filter(|(_, ledger)| !is_read(ledger, &file)) {
-            let (own, moved) = (ledger.get(&file.path), before_move(ledger, &file, &in_place));
-            by_mark.entry((moved.or(own), own.is_some() && moved.is_none())).or_default().push(*table);
+            by_start.entry(Start::of(&file, ledger, &in_place)).or_default().push(*table);
         }
-        passes.extend(by_mark.into_iter().map(|((from, is_known), tables)| Pass {
+        passes.extend(by_start.into_iter().map(|(Start { from, is_known, read_as }, tables)| Pass {
             file: file.clone(),
             from,
             is_known,
+            read_as,
+            metadata: None,
             snapshot: None,
             tables: tables.into(),
         }));
     }
     // The end of a log that was rotated comes before the log that took its name.
-    passes.sort_by_key(|pass| pass.is_known || pass.from.is_none());
+    passes.sort_by_key(|pass| pass.from.len() == usize::from(pass.is_known));
     Plan { passes: passes.into(), ..Plan::default() }
 }
 
-/// How far a file may have been read under another path, which it has since left. Its content must still agree.
-fn before_move(ledger: &Ledger, file: &Entry, in_place: &HashSet<u64>) -> Option<Mark> {
-    let has_left = |origin: u64| origin != xxh3_64(file.path.as_bytes()) && !in_place.contains(&origin);
-    let renamed = ledger.fact(&written_key(file)).filter(|[origin, ..]| has_left(*origin));
-    renamed.map(|[_, offset, lines, digest]| Mark { identity: 0, offset, lines, digest }).or_else(|| {
-        let paths = earlier_paths(&file.path).filter(|_| ledger.get(&file.path).is_none());
-        paths.filter(|path| has_left(xxh3_64(path.as_bytes()))).find_map(|path| ledger.get(path))
-    })
+/// Where a table goes on in a file, as [`Pass`] has it.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Start {
+    from: Vec<Mark>,
+    is_known: bool,
+    read_as: Option<String>,
+}
+
+impl Start {
+    /// `in_place` has the hashed paths of the files that are as they were read, and so have not moved.
+    fn of(file: &Entry, ledger: &Ledger, in_place: &HashSet<u64>) -> Self {
+        let has_left = |origin: u64| origin != xxh3_64(file.path.as_bytes()) && !in_place.contains(&origin);
+        let renamed =
+            written_keys(file).into_iter().filter_map(|key| ledger.fact(&key)).filter(|fact| has_left(fact[0]));
+        let mut from: Vec<Mark> =
+            renamed.map(|[_, offset, lines, digest]| Mark { identity: 0, offset, lines, digest }).collect();
+        let mut left = earlier_paths(&file.path).filter(|path| has_left(xxh3_64(path.as_bytes())));
+        let (moved, read_as) = left.find_map(|path| Some((ledger.get(path)?, path.to_owned()))).unzip();
+        let own = ledger.get(&file.path);
+        from.extend(moved.into_iter().chain(own));
+        from.sort_by_key(|mark| Reverse(mark.offset));
+        Self { from, is_known: own.is_some(), read_as: read_as.filter(|_| own.is_none()) }
+    }
 }
 
 /// Notes how far a file has been read.
@@ -57,12 +74,14 @@ pub fn enter(ledger: &mut Ledger, file: &Entry, mark: Mark, reading: &Reading) {
     ledger.set(&file.path, mark);
     // Events that have positions do no harm when they are read twice.
     if reading.source.position.is_none() && !reading.expects_json {
-        ledger.set_fact(&written_key(file), [xxh3_64(file.path.as_bytes()), mark.offset, mark.lines, mark.digest]);
+        let fact = [xxh3_64(file.path.as_bytes()), mark.offset, mark.lines, mark.digest];
+        written_keys(file).iter().for_each(|key| ledger.set_fact(key, fact));
     }
 }
 
-/// What a file keeps when it is renamed. In another partition, its rows are other rows.
-fn written_key(file: &Entry) -> String {
+/// What a file keeps when it is moved, and when it is renamed too. In another partition, its rows are other rows.
+fn written_keys(file: &Entry) -> [String; 2] {
     let partitions: String = folders(&file.path).filter(|folder| folder.contains('=')).collect();
-    format!("written {} {} {partitions}", file.modified_ms, file.size)
+    let stem = split_name(&file.path).1.split('.').next().unwrap_or_default();
+    [stem, ""].map(|name| format!("written {} {} {partitions}/{name}", file.modified_ms, file.size))
 }

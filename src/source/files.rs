@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::input::{OpenInput, Reading};
 use super::ledger::{self, Ledger, Mark};
 use super::listing::{Listing, identity};
-use super::{Chunk, CutLine, Reader, Snapshot, changes, snapshots};
+use super::{Chunk, CutLine, Reader, Snapshot, changes, fabric, snapshots};
 use crate::lake::store::{Entry, Store};
 use crate::lake::{Draft, Table};
 use crate::{Error, Result};
@@ -18,10 +18,13 @@ const OPEN_AHEAD_BYTES_MAX: u64 = 32 << 20;
 /// One file, for the tables that have read the same part of it.
 pub struct Pass {
     pub file: Entry,
-    /// Where to go on from, if the file still starts as it did.
-    pub from: Option<Mark>,
+    /// How far it may have been read, under this path or another. It goes on from the first that fits its content.
+    pub from: Vec<Mark>,
     /// The tables have read a file at this very path.
     pub is_known: bool,
+    /// The path at which they read it, if it has moved from there.
+    pub read_as: Option<String>,
+    pub metadata: Option<Arc<fabric::Metadata>>,
     pub snapshot: Option<Arc<Snapshot>>,
     pub tables: Arc<[usize]>,
 }
@@ -57,15 +60,22 @@ impl Files {
         if are_snapshots || is_export {
             listing.set_aside(snapshots::describes_export);
         }
+        let is_landing_zone = reading.source.format == fabric::FORMAT && !is_export;
+        if is_landing_zone {
+            listing.set_aside(fabric::is_unpublished);
+        }
         let digest = if are_snapshots { listing.digest_with_markers() } else { listing.digest() };
         let ledger =
             |raw: &Option<&Table>| Ok(raw.map(|raw| Ledger::unless_read(raw, property, digest)).transpose()?.flatten());
         let mut ledgers = raws.iter().map(ledger).collect::<Result<Vec<_>>>()?;
         let store = listing.store.clone();
-        let plan = match are_snapshots {
+        let mut plan = match are_snapshots {
             true => snapshots::plan(listing, &reading, &mut ledgers),
             false => changes::plan(listing, &ledgers),
         };
+        if is_landing_zone {
+            fabric::describe(&mut plan, store.as_ref())?;
+        }
         let size = plan.passes.iter().map(|pass| pass.file.size).sum();
         Ok(Self { store, reading, ledgers, plan, open: VecDeque::new(), size, cut_lines: Vec::new() })
     }
@@ -108,7 +118,8 @@ impl Files {
         }
         let waits = |place| format!("{place} is not a whole record yet, and waits for the rest");
         self.plan.notes.extend(input.unfinished().map(waits));
-        self.cut_lines.extend(input.cut_line().map(|line| (CutLine { path: pass.file.path, line }, pass.tables)));
+        let path = pass.read_as.unwrap_or(pass.file.path);
+        self.cut_lines.extend(input.cut_line().map(|line| (CutLine { path, line }, pass.tables)));
     }
 }
 

@@ -1,5 +1,6 @@
 //! One input, unpacked and recognised by its content, then cut into chunks.
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, Read};
 use std::sync::Arc;
@@ -71,14 +72,17 @@ impl OpenInput {
             snapshot: pass.snapshot.clone(),
             is_rewritten: pass.is_known,
             modified: Some(pass.file.modified_ms.saturating_mul(1000)),
+            metadata: pass.metadata.clone(),
             ..Input::named(store.locate(&pass.file.path))
         };
-        Self::open(input, store, &pass.file, pass.from, reading)
+        let mut reading = Cow::Borrowed(reading);
+        pass.metadata.iter().for_each(|metadata| metadata.complete(&mut reading.to_mut().source));
+        Self::open(input, store, &pass.file, &pass.from, &reading)
     }
 
     pub fn spooled(name: &str, copy: &File, reading: &Reading) -> Result<Self> {
         let (store, file) = Local::of_unnamed(copy)?;
-        Self::open(handed_over(name, reading), &store, &file, None, reading)
+        Self::open(handed_over(name, reading), &store, &file, &[], reading)
     }
 
     pub fn batches(name: &str, batches: Vec<RecordBatch>, reading: &Reading) -> Self {
@@ -91,12 +95,12 @@ impl OpenInput {
         Self { input: Arc::new(input), content, rows_read: 0, size, size_left: size, owes_chunk: false }
     }
 
-    fn open(input: Input, store: &Arc<dyn Store>, file: &Entry, from: Option<Mark>, reading: &Reading) -> Result<Self> {
+    fn open(input: Input, store: &Arc<dyn Store>, file: &Entry, from: &[Mark], reading: &Reading) -> Result<Self> {
         let content = recognise(store, file, from, reading).map_err(|error| unreadable(error, &input.name))?;
         let (avro, is_from_start, is_blank) = match &content {
             Content::Text(text) => (None, !text.is_resumed(), text.is_blank()),
             Content::Avro(container) => (container.schema(), container.is_new(), false),
-            Content::Tabular { digest, .. } => (None, from.is_none_or(|from| from.digest != *digest), false),
+            Content::Tabular { digest, .. } => (None, from.iter().all(|from| from.digest != *digest), false),
         };
         // A listed file of no bytes gets here only if a marker says that its export is whole.
         let owes_chunk = input.snapshot.is_some() && (!is_blank || (file.size == 0 && input.modified.is_some()));
@@ -191,7 +195,7 @@ pub fn content_of(store: &Arc<dyn Store>, file: &Entry, reading: &Reading) -> Re
             offset += length as u64;
         }
         // A large Parquet file's own digest is only that of its footer, which a changed value need not change.
-        Ok(match (magic == PARQUET).then(|| recognise(store, file, None, reading)).transpose()? {
+        Ok(match (magic == PARQUET).then(|| recognise(store, file, &[], reading)).transpose()? {
             Some(Content::Tabular { digest: own, .. }) => {
                 Mark { offset: digest.digest(), digest: own, ..Mark::default() }
             }
@@ -209,7 +213,7 @@ fn unreadable(error: Error, name: &str) -> Error {
     }
 }
 
-fn recognise(store: &Arc<dyn Store>, file: &Entry, from: Option<Mark>, reading: &Reading) -> Result<Content> {
+fn recognise(store: &Arc<dyn Store>, file: &Entry, from: &[Mark], reading: &Reading) -> Result<Content> {
     if file.path.ends_with(".parquet") && file.size > 0 {
         return parquet(store.clone(), file, from, None);
     }
@@ -233,17 +237,19 @@ fn recognise(store: &Arc<dyn Store>, file: &Entry, from: Option<Mark>, reading: 
     let again = || Ok::<_, Error>(unpack(store.stream(file)?, file.size)?.2);
     if magic == AVRO {
         let mut container = Container::open(stream)?;
-        if let Some(from) = from
-            && !container.resume(from)?
-        {
+        for &from in from {
+            if container.resume(from)? {
+                break;
+            }
             container = Container::open(again()?)?;
         }
         return Ok(Content::Avro(Box::new(container)));
     }
     let mut text = Text::open(stream, &file.path, if packed { u64::MAX } else { file.size }, reading)?;
-    if let Some(from) = from
-        && !text.resume(from)?
-    {
+    for &from in from {
+        if text.resume(from)? {
+            break;
+        }
         text = Text::open(again()?, &file.path, u64::MAX, reading)?;
     }
     Ok(Content::Text(Box::new(text)))
@@ -279,7 +285,7 @@ impl Read for Limited {
     }
 }
 
-fn parquet(store: Arc<dyn Store>, entry: &Entry, from: Option<Mark>, spool: Option<File>) -> Result<Content> {
+fn parquet(store: Arc<dyn Store>, entry: &Entry, from: &[Mark], spool: Option<File>) -> Result<Content> {
     let file = ParquetFile::open(store.clone(), entry.path.clone(), entry.size)?;
     let mut digest = Xxh3::with_seed(entry.size);
     match (file.tail().len() as u64..=DIGEST_WHOLE_BYTES_MAX).contains(&entry.size.saturating_sub(1)) {
@@ -288,7 +294,7 @@ fn parquet(store: Arc<dyn Store>, entry: &Entry, from: Option<Mark>, spool: Opti
     }
     let digest = digest.digest();
     // A file that was only touched or copied is not new input.
-    let next_group = if from.is_some_and(|from| from.digest == digest) { file.groups() } else { 0 };
+    let next_group = if from.iter().any(|from| from.digest == digest) { file.groups() } else { 0 };
     Ok(Content::Tabular {
         file: Some(Arc::new(file)),
         next_group,

@@ -7,6 +7,7 @@ pub mod avro;
 mod changes;
 pub mod csv;
 mod delta;
+pub mod fabric;
 mod files;
 pub mod folders;
 #[cfg(test)]
@@ -109,6 +110,8 @@ pub struct Input {
     pub is_rewritten: bool,
     /// When a file was last written, in microseconds.
     pub modified: Option<i64>,
+    /// Set in a Fabric landing zone, if its table's folder has any.
+    pub metadata: Option<Arc<fabric::Metadata>>,
 }
 
 /// One full export, in one input or in several.
@@ -125,7 +128,7 @@ pub struct Snapshot {
 /// A last line that was read while it was still being written, and is read again now that it is whole.
 #[derive(Clone, Debug)]
 pub struct CutLine {
-    /// The file's path below the source's folder.
+    /// The path below the source's folder at which the file was read then.
     pub path: String,
     pub line: u64,
 }

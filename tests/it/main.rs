@@ -3,6 +3,7 @@
 mod basics;
 mod cluster;
 mod feeds;
+mod files;
 mod frozen;
 mod history;
 mod interfaces;

@@ -3,6 +3,7 @@
 mod avro;
 mod csv;
 pub mod excerpt;
+mod folders;
 mod json;
 mod select;
 mod tabular;
@@ -46,7 +47,13 @@ impl Decoder<'_> {
             Body::Json(text) => self.json(text),
             Body::Csv(layout, text) => {
                 // An `initial` export is read as `rows`, but was written by the source's own tools.
-                let null = self.source.null.as_deref().unwrap_or(Format::of(self.source).unwrap_or(self.format).null);
+                let declared = self.chunk.input.metadata.as_ref().and_then(|metadata| metadata.null.as_deref());
+                let null = self
+                    .source
+                    .null
+                    .as_deref()
+                    .or(declared)
+                    .unwrap_or(Format::of(self.source).unwrap_or(self.format).null);
                 let (frame, rejects) = csv::read(layout, text, self.chunk.first_line, null)?;
                 self.flat(frame, rejects)
             }
@@ -135,6 +142,8 @@ impl Decoder<'_> {
             return Ok(Decoded { rejects, ..Decoded::default() });
         }
         self.check_upserts(&frame)?;
+        folders::add_partitions(&mut frame, &self.chunk.input, self.format, self.source);
+        folders::declare_text(&mut frame, &self.chunk.input);
         local::rewrite(&mut frame, self.source, self.routes)?;
         if let Some(query) = &self.source.select {
             frame = select::apply(query, frame, self.source.zone())?;

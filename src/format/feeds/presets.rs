@@ -66,6 +66,10 @@ fn fabric(frame: Frame, source: &SourceConfig, input: &Input) -> Result<(Changes
     };
     let (mut changes, faults) =
         read(frame, source, &Defaults::NONE, ops, |name| name.eq_ignore_ascii_case(ROW_MARKER))?;
+    if let Some(metadata) = &input.metadata {
+        changes.key = (!metadata.key.is_empty()).then(|| metadata.key[..].into());
+        changes.origin = rows::table_of_folder(input).filter(|_| metadata.is_ordered_by_time);
+    }
     if let Some(file) = input.stem().parse().ok().filter(|_| input.stem().len() == 20) {
         changes.origin = rows::table_of_folder(input);
         if source.position.is_none() {

@@ -14,7 +14,7 @@ use crate::change::time::{self, Tz};
 use crate::change::types;
 use crate::config::SourceConfig;
 use crate::format::{Changes, Column, Faults, Frame, Values};
-use crate::source::Input;
+use crate::source::{Input, fabric};
 
 pub const FORMAT: Format = Format { flat: Some(read), ..Format::named("rows") };
 
@@ -90,6 +90,7 @@ pub fn table_of_folder(input: &Input) -> Option<Arc<str>> {
         .path
         .rsplit('/')
         .skip(1)
+        .skip_while(|name| fabric::APPLIED_FOLDERS.contains(name))
         .skip_while(|name| name.bytes().all(|byte| byte.is_ascii_digit() || b"-_".contains(&byte)));
     let mut names: Vec<&str> = folders.take(2).map(|name| name.trim_end_matches(".schema")).collect();
     names.reverse();

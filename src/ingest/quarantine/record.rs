@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::format::to_json_lines;
 use crate::source::csv::Layout;
+use crate::source::fabric::Metadata;
 use crate::source::live::BASE64_MARK;
 use crate::source::{Body, Input};
 use crate::{Error, Result};
@@ -40,12 +41,16 @@ struct Form {
     /// The types, if the text was made from Avro.
     #[serde(skip_serializing_if = "Option::is_none")]
     avro: Option<serde_json::Value>,
+    /// What a Fabric landing zone says of the file.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    metadata: Option<Metadata>,
 }
 
 impl Record {
     pub fn of(body: &Body, input: &Input) -> Result<Self> {
         let avro = input.avro.as_deref().map(serde_json::to_value).transpose()?;
-        let mut form = Form { path: input.path.clone(), avro, ..Form::default() };
+        let mut form =
+            Form { path: input.path.clone(), avro, metadata: input.metadata.as_deref().cloned(), ..Form::default() };
         let bytes = match body {
             Body::Json(text) => text.to_vec(),
             Body::Csv(layout, text) => {
@@ -81,7 +86,7 @@ impl Record {
         let form: Form = self.form.as_deref().map(serde_json::from_str).transpose()?.unwrap_or_default();
         let avro = form.avro.map(serde_json::from_value).transpose()?.map(Arc::new);
         let decode = |text: &String| BASE64_STANDARD.decode(text).map_err(Error::storage);
-        let input = Input { path: form.path, avro, ..Input::named(name) };
+        let input = Input { path: form.path, avro, metadata: form.metadata.map(Arc::new), ..Input::named(name) };
         if let Some(stream) = &form.arrow {
             return Ok(StreamReader::try_new(&decode(stream)?[..], None)?
                 .next()

@@ -113,8 +113,12 @@ impl Ingest<'_> {
             let Some(mut reader) = source::open(self.config, reading, &[Some(&unread)])? else { continue };
             while let Some(chunk) = reader.next_chunk()? {
                 for (line, excerpt) in excerpts(&chunk, &lines)? {
-                    let named =
-                        Input { path: file.path.clone(), avro: chunk.input.avro.clone(), ..Input::named(input) };
+                    let named = Input {
+                        path: file.path.clone(),
+                        avro: chunk.input.avro.clone(),
+                        metadata: chunk.input.metadata.clone(),
+                        ..Input::named(input)
+                    };
                     found.insert((input.to_owned(), line), (named, excerpt.body));
                 }
             }

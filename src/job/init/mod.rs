@@ -1,6 +1,7 @@
 //! `init`: a config for a sample of changes.
 
 mod database;
+mod exports;
 mod groups;
 mod hints;
 mod keys;
@@ -123,7 +124,7 @@ fn outline(feeds: Vec<Feed>, mut notes: Vec<String>, options: &Options<'_>) -> R
                 needs_types,
             });
         }
-        notes.extend(guesses(&feed.source).map(|guesses| format!("{source}: {guesses}")));
+        notes.extend(guesses(&feed.source, options).map(|guesses| format!("{source}: {guesses}")));
         notes.extend(
             feed.initial.map(|initial| format!("{source}: {initial} is taken for an export from before every change")),
         );
@@ -135,7 +136,13 @@ fn outline(feeds: Vec<Feed>, mut notes: Vec<String>, options: &Options<'_>) -> R
 }
 
 /// Plain rows are known only by the names of their columns, and a wrong guess gives a wrong table.
-fn guesses(source: &SourceConfig) -> Option<String> {
+fn guesses(source: &SourceConfig, options: &Options<'_>) -> Option<String> {
+    if source.has_whole_files() && options.format.is_none() {
+        let advice = "if they hold only changes, pass `--format rows`";
+        return Some(format!(
+            "each dated export is taken for the whole table, so a key that it lacks is deleted; {advice}"
+        ));
+    }
     let op = source
         .op
         .as_ref()

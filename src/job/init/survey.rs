@@ -6,9 +6,8 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
-use super::groups;
 use super::names::Group;
-use super::{Options, WAREHOUSE};
+use super::{Options, WAREHOUSE, exports, groups};
 use crate::change::columns::folded;
 use crate::config::{Config, SourceConfig, TableConfig};
 use crate::format::typing::Kind;
@@ -18,6 +17,7 @@ use crate::lake::{Lake, Layer};
 use crate::source::{self, Chunk, Reading};
 use crate::{Error, Result};
 
+const SNAPSHOT: &str = "snapshot";
 const READ_BYTES_MAX: usize = 512 << 20;
 /// The first files may hold only heartbeats.
 const RECOGNISED_FROM_CHUNKS: usize = 8;
@@ -98,18 +98,29 @@ pub fn survey(sample: &str, folder: &Path, options: &Options<'_>) -> Result<(Vec
         return Err(first_fault.unwrap_or_else(empty));
     }
     notes.extend(first_fault.map(|fault| format!("`silt sync` will stop at a bad record: {}", fault.message())));
-    Ok((groups::into_feeds(groups, sample)?, notes))
+    let mut feeds = groups::into_feeds(groups, sample)?;
+    for feed in feeds.iter_mut().filter(|feed| options.format.is_none() && feed.initial.is_none()) {
+        if exports::are_whole_tables(&feed.source, folder)? {
+            feed.source =
+                SourceConfig { format: SNAPSHOT.to_owned(), position: None, time: None, ..feed.source.clone() };
+        }
+    }
+    Ok((feeds, notes))
 }
 
-fn chunks(source: &SourceConfig, folder: &Path) -> Result<impl Iterator<Item = Result<Chunk>> + use<>> {
+pub fn chunks(source: &SourceConfig, folder: &Path) -> Result<impl Iterator<Item = Result<Chunk>> + use<>> {
     let config = Config::read(&format!("warehouse = '{WAREHOUSE}'"), &folder.join("silt.toml"))?;
     // A table that has read nothing, and that nothing is written to.
     let nowhere = tempfile::tempdir()?;
     let unread = Lake::new(Arc::new(Local::new(nowhere.path().to_owned()))).open(Layer::Raw, "sample")?;
     let expects_json = Format::of(source)?.expects_json();
-    let reading = Reading { source: source.clone(), expects_json, known_columns: Vec::new() };
+    // A sample is read file by file, whether or not its exports are whole.
+    let format = if source.has_whole_files() { Format::rows().name } else { &source.format }.to_owned();
+    let reading =
+        Reading { source: SourceConfig { format, ..source.clone() }, expects_json, known_columns: Vec::new() };
     let mut reader = source::open(&config, reading, &[Some(&unread)])?;
-    Ok(std::iter::from_fn(move || reader.as_mut()?.next_chunk().transpose()))
+    let chunks = std::iter::from_fn(move || reader.as_mut()?.next_chunk().transpose());
+    Ok(chunks.filter(|chunk| !chunk.as_ref().is_ok_and(|chunk| source::snapshots::describes_export(&chunk.input.path))))
 }
 
 /// There is no config yet for a hint to point at.
@@ -121,7 +132,7 @@ fn with_flag(error: Error) -> Error {
 }
 
 /// Decodes a chunk for these source tables.
-fn decode(chunk: &mut Chunk, format: &Format, source: &SourceConfig, origins: &[String]) -> Result<Decoded> {
+pub fn decode(chunk: &mut Chunk, format: &Format, source: &SourceConfig, origins: &[String]) -> Result<Decoded> {
     let table = |origin: &String| TableConfig { from: Some(origin.clone()), ..TableConfig::default() };
     let tables: Vec<_> = origins.iter().map(table).collect();
     let routes: Vec<_> = tables.iter().map(|table| Route { table, key: None }).collect();

@@ -17,7 +17,7 @@ use self::group::{File, Group};
 pub use self::markers::describes_export;
 use self::markers::{Kind, Markers};
 use self::memory::{Memory, Standing, Tally};
-pub use self::naming::{Alone, Naming};
+pub use self::naming::{dated_name, partitions};
 use super::Snapshot;
 use super::files::{Pass, Plan};
 use super::input::{Reading, content_of};
@@ -75,10 +75,12 @@ pub fn plan(mut listing: Listing, reading: &Reading, ledgers: &mut [Option<Ledge
     for ((place, Delivery { files, adds_parts }), tables) in deliveries {
         let (group, tables) = (&groups[place], Arc::<[usize]>::from(tables));
         let snapshot = Arc::new(Snapshot { name: group.name.clone(), time: group.known_time(), adds_parts });
-        plan.passes.extend(files.into_iter().map(|(file, is_rewritten)| Pass {
+        plan.passes.extend(files.into_iter().map(|(file, is_known)| Pass {
             file: group.files[file].entry.clone(),
-            from: None,
-            is_known: is_rewritten,
+            from: Vec::new(),
+            is_known,
+            read_as: None,
+            metadata: None,
             snapshot: Some(snapshot.clone()),
             tables: tables.clone(),
         }));
@@ -198,3 +200,6 @@ fn has_news(group: &Group, seen: &[Seen<'_>], memory: &Memory<'_>) -> bool {
 fn pattern(text: &str) -> Regex {
     RegexBuilder::new(text).case_insensitive(true).build().expect("a valid pattern")
 }
+
+#[cfg(test)]
+mod tests;

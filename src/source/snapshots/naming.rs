@@ -53,7 +53,7 @@ pub trait Neighbours {
 }
 
 /// A file that is looked at by itself.
-pub struct Alone;
+struct Alone;
 
 impl Neighbours for Alone {
     fn is_listed(&self, _path: &str) -> bool {
@@ -104,6 +104,18 @@ impl Naming {
         let slot = format!("{}{rest}{place}", without_ids(folder));
         Self { snapshot, time: inner.or(outer).map(|stamp| stamp.time), partitions, part, slot, home }
     }
+}
+
+/// The folders of a snapshot's file that are columns. Those that only date it are not, or every row would differ
+/// from the night before.
+pub fn partitions(path: &str, source: &SourceConfig) -> Vec<Partition> {
+    Folders::of(path, source).partitions
+}
+
+/// The name of the snapshot that a file would belong to, if its path gives a time.
+pub fn dated_name(path: &str, source: &SourceConfig) -> Option<String> {
+    let Naming { snapshot, time, .. } = Naming::of(path, source, &Alone);
+    time.map(|_| snapshot)
 }
 
 /// Whether a path has a word such as `archive` or `done`.

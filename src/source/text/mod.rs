@@ -6,7 +6,7 @@ use std::io::Read;
 use std::sync::Arc;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use memchr::{memchr_iter, memchr2, memchr3, memrchr, memrchr_iter, memrchr2};
+use memchr::{memchr_iter, memchr2, memchr3, memrchr, memrchr_iter};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::ledger::Mark;
@@ -31,7 +31,7 @@ pub struct Text {
     digest: Xxh3,
     offset: u64,
     lines: u64,
-    /// The start of a line that was read before it had its newline, and that has grown since.
+    /// The start of a record that was read before it had its newline, and that has grown since.
     reopened: Vec<u8>,
     /// The number of that line, once it has been handed on again.
     cut_line: Option<u64>,
@@ -69,7 +69,7 @@ impl Text {
         }
         if !is_json(path, &text.buffer, reading) {
             // With no header yet there is no record either, and the buffer waits as it is.
-            let head = csv::Layout::find(&text.buffer, reading)?;
+            let head = csv::Layout::find(&quotes::for_header(&reading.source, &text.buffer), reading)?;
             text.take(head.end);
             (text.csv, text.is_padded) = (Some(Arc::new(head.layout)), head.is_padded);
         } else if text.buffer.trim_ascii_start().starts_with(b"[") {
@@ -80,7 +80,7 @@ impl Text {
 
     /// Skips what an earlier run has read. Says `false` if that part is no longer what it was.
     pub fn resume(&mut self, from: Mark) -> Result<bool> {
-        let mut last_line = Vec::new();
+        let mut last_record = Vec::new();
         self.resumed_at = from.offset;
         while self.offset < from.offset {
             self.fill(CHUNK_BYTES)?;
@@ -88,14 +88,15 @@ impl Text {
             if skipped.is_empty() {
                 return Ok(false);
             }
-            if self.csv.is_some() {
-                last_line.extend(skipped);
-                last_line.drain(..memrchr2(b'\n', b'\r', &last_line).map_or(0, |end| end + 1));
+            if let Some(layout) = &self.csv {
+                last_record.extend(skipped);
+                last_record.drain(..self.records_end(layout, &last_record, false));
             }
         }
         self.fill(CHUNK_BYTES)?;
-        if self.buffer.first().is_some_and(|next| !b"\r\n".contains(next)) {
-            self.reopened = last_line;
+        if let (Some(layout), Some(&next)) = (&self.csv, self.buffer.first()) {
+            let was_whole = self.records_end(layout, &[&last_record[..], &[next]].concat(), false) > 0;
+            self.reopened = if was_whole { Vec::new() } else { last_record };
         }
         Ok(self.offset == from.offset && self.digest.digest() == from.digest)
     }
@@ -129,7 +130,7 @@ impl Text {
         if end == 0 {
             return Ok(None);
         }
-        let first_line = self.lines + 1;
+        let first_line = self.lines + 1 - memchr_iter(b'\n', &self.reopened).count() as u64;
         let mut text = self.take(end);
         if !self.reopened.is_empty() {
             self.cut_line = Some(first_line);
@@ -145,8 +146,12 @@ impl Text {
         Ok(Some((first_line, body, end as u64)))
     }
 
+    fn records_end(&self, layout: &csv::Layout, text: &[u8], ended: bool) -> usize {
+        layout.end_of_records(&quotes::for_cutting(self.quotes, text, layout.delimiter), ended)
+    }
+
     fn csv_end(&self, layout: &csv::Layout, ended: bool) -> usize {
-        let end = |text: &[u8]| layout.end_of_records(&quotes::for_cutting(self.quotes, text), ended);
+        let end = |text: &[u8]| self.records_end(layout, text, ended);
         match self.reopened.is_empty() {
             true => end(&self.buffer),
             false => end(&[&self.reopened[..], &self.buffer].concat()).saturating_sub(self.reopened.len()),

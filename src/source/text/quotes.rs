@@ -2,10 +2,18 @@
 
 use std::borrow::Cow;
 
-use crate::config::Quotes;
+use crate::config::{Quotes, SourceConfig};
 
 /// Text of the same length in which records end where they do in `text`.
-pub fn for_cutting(quotes: Quotes, text: &[u8]) -> Cow<'_, [u8]> {
+pub fn for_cutting(quotes: Quotes, text: &[u8], delimiter: u8) -> Cow<'_, [u8]> {
+    if let Quotes::Marked { quote, escape } = quotes {
+        let hide = |(byte, role)| match (byte, role) {
+            (_, Role::Opens | Role::Closes) => b'"',
+            (b'"', _) => b'\'',
+            _ => byte,
+        };
+        return roles(text, quote, escape, delimiter).map(hide).collect();
+    }
     let mut is_escaped = false;
     let hide = |&byte: &u8| {
         let is_hidden = byte == b'"' && (quotes == Quotes::Plain || is_escaped);
@@ -15,13 +23,70 @@ pub fn for_cutting(quotes: Quotes, text: &[u8]) -> Cow<'_, [u8]> {
     if quotes == Quotes::Doubled { text.into() } else { text.iter().map(hide).collect() }
 }
 
+/// Text of the same length whose header is quoted in the usual way.
+pub fn for_header<'a>(source: &SourceConfig, text: &'a [u8]) -> Cow<'a, [u8]> {
+    match source.quotes {
+        Quotes::Marked { .. } => for_cutting(source.quotes, text, source.delimiter.unwrap_or(',') as u8),
+        _ => text.into(),
+    }
+}
+
 /// The same records with their quotes doubled.
 pub fn doubled(quotes: Quotes, text: Vec<u8>, delimiter: u8) -> Vec<u8> {
     match quotes {
         Quotes::Doubled => text,
         Quotes::Backslash => unescaped(&text),
         Quotes::Plain => quoted(&text, delimiter),
+        Quotes::Marked { quote, escape } => requoted(roles(&text, quote, escape, delimiter), delimiter),
     }
+}
+
+fn requoted(roles: impl Iterator<Item = (u8, Role)>, delimiter: u8) -> Vec<u8> {
+    let (mut out, mut bare) = (Vec::new(), Vec::new());
+    for (byte, role) in roles {
+        if role == Role::Opens {
+            out.extend(quoted(&std::mem::take(&mut bare), delimiter));
+        }
+        match (byte, role) {
+            (_, Role::Plain) => bare.push(byte),
+            (_, Role::Opens | Role::Closes) => out.push(b'"'),
+            (_, Role::Escapes) => {}
+            (b'"', Role::Quoted) => out.extend(b"\"\""),
+            (_, Role::Quoted) => out.push(byte),
+        }
+    }
+    out.extend(quoted(&bare, delimiter));
+    out
+}
+
+/// What a byte does in text with a quote and an escape of its own.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Role {
+    Plain,
+    Opens,
+    Quoted,
+    Escapes,
+    Closes,
+}
+
+/// An escape counts only inside quotes, and only before a quote or another escape.
+fn roles(text: &[u8], quote: u8, escape: u8, delimiter: u8) -> impl Iterator<Item = (u8, Role)> {
+    let mut role = Role::Plain;
+    text.iter().enumerate().map(move |(at, &byte)| {
+        let is_before = |marks: &[u8]| text.get(at + 1).is_some_and(|next| marks.contains(next));
+        let starts_field = || at == 0 || [delimiter, b'\r', b'\n'].contains(&text[at - 1]);
+        role = match role {
+            Role::Plain | Role::Closes if byte == quote && starts_field() => Role::Opens,
+            Role::Plain | Role::Closes => Role::Plain,
+            Role::Escapes => Role::Quoted,
+            _ if (byte == escape && is_before(&[quote, escape])) || (byte == quote && is_before(&[quote])) => {
+                Role::Escapes
+            }
+            _ if byte == quote => Role::Closes,
+            _ => Role::Quoted,
+        };
+        (byte, role)
+    })
 }
 
 /// Any other backslash stays, as in the `\N` that stands for null.
