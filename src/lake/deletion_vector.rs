@@ -25,16 +25,12 @@ pub fn file_name(vector: &DeletionVector) -> Option<String> {
 }
 
 pub fn read(table: &Table, vector: &DeletionVector) -> Result<RoaringBitmap> {
-    read_in(table.store(), &table.root, vector).map_err(|error| error.or_hint("run `silt rebuild`"))
-}
-
-/// The same for any Delta table, whose folder is `root`.
-pub fn read_in(store: &dyn super::Store, root: &str, vector: &DeletionVector) -> Result<RoaringBitmap> {
-    let damaged = || Error::stopped(format!("{}: a deletion vector cannot be read", store.locate(root)));
+    let damaged =
+        || Error::stopped(format!("{}: a deletion vector cannot be read", table.locate())).hint("run `silt rebuild`");
     let data = match file_name(vector) {
         Some(name) => {
             let start = vector.offset.unwrap_or(1) + 4;
-            let framed = store.open(&format!("{root}/{name}"))?.read(start..start + vector.size_in_bytes + 4)?;
+            let framed = table.store().open(&table.path_of(&name))?.read(start..start + vector.size_in_bytes + 4)?;
             let (data, checksum) = framed.split_last_chunk().ok_or_else(damaged)?;
             (crc32fast::hash(data) == u32::from_be_bytes(*checksum)).then(|| framed.slice_ref(data))
         }

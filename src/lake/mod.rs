@@ -4,13 +4,13 @@
 //! at once, or not at all.
 
 mod compact;
-pub mod deletion_vector;
+mod deletion_vector;
 mod draft;
 mod file;
 mod foreign_types;
 mod fragment;
 pub mod index;
-pub mod log;
+mod log;
 mod parquet_file;
 #[cfg(feature = "cluster")]
 pub mod portable;

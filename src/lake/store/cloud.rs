@@ -21,10 +21,16 @@ use crate::{Error, Result};
 const RENEW_BEFORE: Duration = Duration::from_secs(300);
 
 pub fn connect(url: &str, settings: &BTreeMap<String, String>) -> Result<Remote> {
+    let prefix = url.splitn(4, '/').nth(3).unwrap_or_default();
+    let prefix = Path::parse(prefix).map_err(|error| Error::config(error).at(url).hint("correct the URL"))?;
+    Ok(Remote::new(Arc::new(PrefixStore::new(client_of(url, settings)?, prefix)), url))
+}
+
+/// A client for the whole bucket that a URL is in.
+pub fn client_of(url: &str, settings: &BTreeMap<String, String>) -> Result<Arc<dyn ObjectStore>> {
     check_settings(settings)?;
     let (scheme, rest) = url.split_once("://").unwrap_or_default();
-    let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
-    let root = format!("{scheme}://{bucket}");
+    let root = format!("{scheme}://{}", rest.split('/').next().unwrap_or_default());
     // One `[storage]` table serves every bucket, so each client takes the keys that it knows.
     macro_rules! configured {
         ($builder:ty) => {
@@ -34,20 +40,17 @@ pub fn connect(url: &str, settings: &BTreeMap<String, String>) -> Result<Remote>
             })
         };
     }
-    let client: object_store::Result<Box<dyn ObjectStore>> = match scheme {
-        "s3" | "s3a" => with_aws_profile(configured!(AmazonS3Builder))?.build().map(|client| Box::new(client) as _),
-        "gs" => configured!(GoogleCloudStorageBuilder).build().map(|client| Box::new(client) as _),
-        "az" | "abfs" | "abfss" => configured!(MicrosoftAzureBuilder).build().map(|client| Box::new(client) as _),
+    let client: object_store::Result<Arc<dyn ObjectStore>> = match scheme {
+        "s3" | "s3a" => with_aws_profile(configured!(AmazonS3Builder))?.build().map(|client| Arc::new(client) as _),
+        "gs" => configured!(GoogleCloudStorageBuilder).build().map(|client| Arc::new(client) as _),
+        "az" | "abfs" | "abfss" => configured!(MicrosoftAzureBuilder).build().map(|client| Arc::new(client) as _),
         _ => {
             return Err(Error::config(format!("`{scheme}://` is not a place for files"))
                 .hint("use a path, s3://, gs://, az:// or abfss://"));
         }
     };
-    let client = client.map_err(|error| {
-        Error::config(error).at(url).hint("check [storage] and the environment: see docs/storage.md")
-    })?;
-    let prefix = Path::parse(prefix).map_err(|error| Error::config(error).at(url).hint("correct the URL"))?;
-    Ok(Remote::new(Arc::new(PrefixStore::new(client, prefix)), url))
+    client
+        .map_err(|error| Error::config(error).at(url).hint("check [storage] and the environment: see docs/storage.md"))
 }
 
 fn check_settings(settings: &BTreeMap<String, String>) -> Result<()> {

@@ -16,8 +16,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+pub use self::cloud::client_of;
 pub use self::local::Local;
-pub use self::remote::{Remote, runtime, wait};
+pub use self::remote::{Remote, runtime, wait, without_queries};
 pub use self::scratch::Scratch;
 use crate::{ErrorKind, Result};
 

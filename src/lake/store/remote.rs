@@ -228,7 +228,7 @@ impl Object {
 }
 
 /// A request's URL is quoted in errors, and its query can hold a signature that grants access.
-fn without_queries(message: &str) -> String {
+pub fn without_queries(message: &str) -> String {
     let cut = |word| if str::contains(word, "://") { word.split('?').next().unwrap_or(word) } else { word };
     message.split(' ').map(cut).collect::<Vec<_>>().join(" ")
 }

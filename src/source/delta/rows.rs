@@ -1,67 +1,69 @@
-//! The rows of one file of a Delta table, with the columns that only the log has.
+//! Streams of the rows in some of a Delta table's files.
 
+use std::iter;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray, RecordBatch, new_null_array};
-use arrow::compute::{cast, filter_record_batch};
-use arrow::datatypes::{DataType, Schema};
-use datafusion::common::ScalarValue;
+use arrow::array::{BooleanArray, RecordBatch};
+use arrow::compute::filter_record_batch;
 
-use super::Part;
-use super::log::Upstream;
-use crate::change::types;
-use crate::lake::{ParquetFile, deletion_vector};
+use super::columns::{Columns, Stored};
+use super::upstream::{LoggedFile, Upstream};
 use crate::source::parquet::{Batches, stream_group};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
-pub fn read(upstream: &Upstream, schema: &Arc<Schema>, part: &Part) -> Result<Batches> {
-    let path =
-        format!("{}/{}", upstream.root, percent_encoding::percent_decode_str(&part.file.path).decode_utf8_lossy());
-    let gone = || {
-        Error::new(ErrorKind::Input, format!("{} is gone, and its rows were not read", upstream.store.locate(&path)))
-            .hint("it was vacuumed: keep files longer, and give the table a new name to read from the start")
-    };
-    let size = upstream.store.find(&path)?.ok_or_else(gone)?.size;
-    let file = ParquetFile::open(upstream.store.clone(), path.clone(), size)?;
-    let vector = part.file.deletion_vector.as_ref();
-    let dead =
-        vector.map(|vector| deletion_vector::read_in(upstream.store.as_ref(), &upstream.root, vector)).transpose()?;
-    let mut constants = part.constants.clone();
-    for (name, text) in &part.file.partition_values {
-        let data_type = schema.field_with_name(name)?.data_type();
-        let value =
-            text.clone().filter(|text| !text.is_empty()).map(|text| ScalarValue::try_from_string(text, data_type));
-        constants.push((
-            name.clone(),
-            value.unwrap_or_else(|| ScalarValue::try_from_array(&new_null_array(data_type, 1), 0))?,
-        ));
-    }
-    let (schema, mut next_row) = (schema.clone(), 0_u32);
-    Ok(Box::new((0..file.groups()).flat_map(move |group| stream_group(&file, group)).map(move |batch| {
-        let mut batch = batch?;
-        let rows = next_row..next_row + batch.num_rows() as u32;
-        next_row = rows.end;
-        if let Some(dead) = &dead {
-            batch = filter_record_batch(&batch, &rows.map(|row| Some(!dead.contains(row))).collect::<BooleanArray>())?;
-        }
-        complete(&batch, &schema, &constants)
-    })))
+pub const CHANGE_TYPE: &str = "_change_type";
+
+/// Some files, to be read under the columns of one version. Each is opened when its turn comes.
+#[derive(Clone)]
+pub struct Scan {
+    pub upstream: Upstream,
+    pub columns: Arc<Columns>,
+    pub files: Vec<LoggedFile>,
 }
 
-fn complete(batch: &RecordBatch, schema: &Schema, constants: &[(String, ScalarValue)]) -> Result<RecordBatch> {
-    let mut columns: Vec<(String, ArrayRef)> = Vec::new();
-    for (field, array) in batch.schema_ref().fields().iter().zip(batch.columns()) {
-        // Spark's INT96 does not say that it is in UTC.
-        let zoned = schema
-            .field_with_name(field.name())
-            .is_ok_and(|own| matches!(own.data_type(), DataType::Timestamp(_, Some(_))));
-        if constants.iter().all(|(name, _)| name != field.name()) {
-            columns
-                .push((field.name().clone(), if zoned { cast(array, &types::timestamptz())? } else { array.clone() }));
-        }
+impl Scan {
+    pub fn live_rows(self) -> Batches {
+        self.read(None)
     }
-    for (name, value) in constants {
-        columns.push((name.clone(), value.to_array_of_size(batch.num_rows())?));
+
+    /// The rows of change files, each with what has happened to it.
+    pub fn change_rows(self) -> Batches {
+        self.read(Some(CHANGE_TYPE))
     }
-    Ok(RecordBatch::try_from_iter(columns)?)
+
+    fn read(mut self, extra: Option<&'static str>) -> Batches {
+        flatten(std::mem::take(&mut self.files).into_iter().map(move |file| {
+            let dead = self.upstream.dead_rows(&file)?;
+            self.rows_of(file, extra, move |row| !dead.contains(row))
+        }))
+    }
+
+    /// The rows of a file whose numbers are `wanted`. `extra` names a column to take that the table lacks.
+    pub fn rows_of(
+        &self,
+        file: LoggedFile,
+        extra: Option<&'static str>,
+        wanted: impl Fn(u64) -> bool + Send + 'static,
+    ) -> Result<Batches> {
+        let parquet = self.upstream.open(&file)?.ok_or_else(|| {
+            Error::input(format!("{} was vacuumed before its rows were read", file.path)).hint(super::RESYNC)
+        })?;
+        let (columns, schema, mut next_row) = (self.columns.clone(), parquet.schema().clone(), 0);
+        let batches = (0..parquet.groups()).flat_map(move |group| stream_group(&parquet, group));
+        Ok(Box::new(batches.map(move |batch| {
+            let batch = batch?;
+            let numbers = next_row..next_row + batch.num_rows() as u64;
+            next_row = numbers.end;
+            let batch = filter_record_batch(&batch, &numbers.map(&wanted).collect::<BooleanArray>())?;
+            let stored = Stored { fields: schema.fields(), arrays: batch.columns(), rows: batch.num_rows() };
+            let mut selected = columns.select(&file, &stored).map_err(|error| error.at(&file.path))?;
+            selected.extend(extra.and_then(|name| Some((name.to_owned(), batch.column_by_name(name)?.clone()))));
+            Ok(RecordBatch::try_from_iter(selected)?)
+        })))
+    }
+}
+
+/// One stream from several, any of which may fail to start.
+pub fn flatten(streams: impl Iterator<Item = Result<Batches>> + Send + 'static) -> Batches {
+    Box::new(streams.flat_map(|stream| stream.unwrap_or_else(|error| Box::new(iter::once(Err(error))))))
 }
