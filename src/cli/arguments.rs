@@ -95,9 +95,9 @@ pub enum Command {
     Maintain {
         #[command(flatten)]
         tables: Tables,
-        /// Keep files this long after they leave a table, for readers and time travel
-        #[arg(long, value_name = "DURATION", default_value = "7d")]
-        retain: humantime::Duration,
+        /// Keep files this long after they leave a table, in place of each table's own retention
+        #[arg(long, value_name = "DURATION")]
+        retain: Option<humantime::Duration>,
     },
     #[command(flatten)]
     Operations(super::operations::Command),

@@ -57,7 +57,7 @@ fn run(arguments: &Arguments) -> Result<ExitCode> {
         Command::Verify { tables, .. } => on(tables)?.verify(),
         Command::Rebuild { tables, drop_batch: Some(batch) } => on(tables)?.drop_batch(*batch)?,
         Command::Rebuild { tables, .. } => on(tables)?.rebuild(),
-        Command::Maintain { tables, retain } => on(tables)?.maintain(**retain),
+        Command::Maintain { tables, retain } => on(tables)?.maintain(retain.map(|retain| *retain)),
         Command::Operations(command) => return operations::run(command, open()?, arguments.json),
         Command::Triggers(options) => return triggers::run(options, &arguments.config).map(|()| ExitCode::SUCCESS),
         Command::Sql(options) => return sql::run(&open()?, options, arguments.json).map(|()| ExitCode::SUCCESS),

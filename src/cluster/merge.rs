@@ -24,6 +24,7 @@ use crate::lake::store::{Local, Remote};
 use crate::lake::{DataFile, Draft, Fragment, Lake, Table, Writer};
 use crate::merge::{Applied, Merge, Outcome, Pending, Shape, Share, Spread, Work};
 use crate::progress::Progress;
+use crate::raw::ROLES;
 use crate::{Error, ErrorKind, Result};
 
 /// What the first two stages both need.
@@ -132,7 +133,8 @@ impl Deal {
     }
 
     fn pack(&self, share: u32, schema: &SchemaRef, events: &[arrow::array::RecordBatch]) -> Result<Vec<Parcel>> {
-        let memory = Lake::new(Arc::new(Remote::new(Arc::new(object_store::memory::InMemory::new()), "memory:")));
+        let memory = Lake::new(Arc::new(Remote::new(Arc::new(object_store::memory::InMemory::new()), "memory:")))
+            .with_roles(ROLES);
         let table = self.raw.without_files().open(&memory)?;
         let mut writer = Writer::new(&table, schema.clone(), &[]);
         events.iter().try_for_each(|batch| writer.write(batch))?;
@@ -148,7 +150,8 @@ impl Fold {
     /// A share's events wait on the local disk, as a raw table of their own, until all have come.
     pub fn run(&self, lake: &Lake, inbox: Inbox<'_>, outbox: Outbox<'_>) -> Result<()> {
         let folder = tempfile::tempdir()?;
-        let local = |share: u32| Lake::new(Arc::new(Local::new(folder.path().join(share.to_string()))));
+        let local =
+            |share: u32| Lake::new(Arc::new(Local::new(folder.path().join(share.to_string())))).with_roles(ROLES);
         let mut dealt: BTreeMap<u32, Table> = BTreeMap::new();
         for parcel in inbox {
             let parcel = parcel?;

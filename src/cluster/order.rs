@@ -17,6 +17,7 @@ use super::{Workers, merge, rewrite, scan};
 use crate::Result;
 use crate::config::Config;
 use crate::lake::{Lake, store};
+use crate::raw::ROLES;
 
 /// Work is cut into a power of two of parts, with about this many rows each.
 pub const PART_ROWS: u64 = crate::lake::sized(1 << 20, 32) as u64;
@@ -138,7 +139,8 @@ impl Lakes {
     fn at(&self, warehouse: &str) -> Result<Lake> {
         let mut open = self.open.lock().unwrap_or_else(PoisonError::into_inner);
         if !open.contains_key(warehouse) {
-            open.insert(warehouse.to_owned(), Lake::new(store::connect(warehouse, Path::new(""), &self.storage)?));
+            let store = store::connect(warehouse, Path::new(""), &self.storage)?;
+            open.insert(warehouse.to_owned(), Lake::new(store).with_roles(ROLES));
         }
         Ok(open[warehouse].clone())
     }

@@ -143,7 +143,7 @@ pub fn retype(raw: &mut Draft, schema: &SchemaRef, zone: Tz) -> Result<bool> {
             holders.push(file);
         }
     }
-    holders.sort_by_key(|file| file.place_in_time());
+    raw.sort_by_age(&mut holders);
     raw.transform(&holders, &old, schema, |events| {
         let column = |(field, stored): (&FieldRef, &ArrayRef)| {
             let Some(new) = retyped.iter().find(|new| new.name() == field.name()) else {

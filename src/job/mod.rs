@@ -20,6 +20,7 @@ use crate::config::{Config, TableConfig};
 use crate::format::Format;
 use crate::lake::{Lake, Layer, store};
 use crate::query::{self, Means};
+use crate::raw::ROLES;
 use crate::{Error, Result};
 
 /// A `silt.toml` and the warehouse that it names.
@@ -46,6 +47,7 @@ impl Project {
 
     pub(crate) fn over(config: Config, lake: Lake) -> Result<Self> {
         config.sources.values().try_for_each(|source| Format::of(source).map(drop))?;
+        let lake = upkeep::with_retentions(lake.with_roles(ROLES), &config);
         let (threads, cluster) = (lake.threads()?.map(Arc::new), cluster::of(&config)?);
         let project =
             Self { config: Arc::new(config), lake, cluster: None, selected: Vec::new(), show_progress: false, threads };

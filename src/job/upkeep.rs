@@ -1,12 +1,13 @@
 //! Compaction, checkpoints and vacuum, so that the ten-thousandth run costs what the fiftieth did.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::operations::failures::{self, Step};
 use super::{Project, Report, derived_layers};
-use crate::config::TableConfig;
+use crate::config::{Config, TableConfig};
 use crate::ingest::erased;
-use crate::lake::{self, Layer, Table, Urgency};
+use crate::lake::{self, Lake, Layer, Table, Urgency};
 use crate::merge::expire::Expiry;
 use crate::merge::{Applied, Shape};
 use crate::raw::{RawState, Settings};
@@ -26,16 +27,32 @@ impl Upkeep {
     }
 
     pub fn checkpoint_if_due(mut self) -> Result<()> {
+        left_to_others(self.table.update_properties())?;
         if self.table.checkpoint_is_due() { left_to_others(self.table.checkpoint()) } else { Ok(()) }
     }
 
     pub fn run_what_is_due(mut self, key: &[String]) -> Result<()> {
         left_to_others(self.table.compact(key, Urgency::WhenDue))?;
         if self.vacuum_due {
-            left_to_others(self.table.vacuum(None, own_files))?;
+            left_to_others(self.table.update_properties().and_then(|()| self.table.vacuum(None, own_files)))?;
         }
         self.checkpoint_if_due()
     }
+}
+
+/// Hands each table's `retain_files` to its layers. A source's tables share their rejects, so the longest counts there.
+pub(super) fn with_retentions(mut lake: Lake, config: &Config) -> Lake {
+    let mut of_rejects = BTreeMap::new();
+    for table in config.tables.values() {
+        let Some(duration) = table.retain_files.map(Duration::from) else { continue };
+        for layer in [Layer::Raw, Layer::Current, Layer::History] {
+            lake.retain_files(layer, &table.name, duration);
+        }
+        let longest = of_rejects.entry(&table.source).or_insert(duration);
+        *longest = duration.max(*longest);
+    }
+    of_rejects.into_iter().for_each(|(source, duration)| lake.retain_files(Layer::Rejected, source, duration));
+    lake
 }
 
 /// Upkeep that loses a race is done by the run that won, or by the next.
@@ -59,9 +76,10 @@ fn own_files(table: &Table) -> Result<Vec<String>> {
 
 impl Project {
     /// Compacts, expires, checkpoints and vacuums now. Files that left a table less than `retain` ago stay.
-    pub fn maintain(&self, retain: Duration) -> Report {
-        let retain_ms = i64::try_from(retain.as_millis()).unwrap_or(i64::MAX);
-        self.for_each_table(|table, report, _| {
+    /// With `None`, each table's own retention applies.
+    pub fn maintain(&self, retain: impl Into<Option<Duration>>) -> Report {
+        let retain_ms = retain.into().map(|retain| i64::try_from(retain.as_millis()).unwrap_or(i64::MAX));
+        self.for_each_table(|table, report, notes| {
             let raw = self.lake.open(Layer::Raw, &table.name)?;
             if RawState::of(&raw)?.must_scrub {
                 self.replay(table, &raw)?;
@@ -73,8 +91,13 @@ impl Project {
             let (compacted, vacuumed) = (report.files_compacted.insert(0), report.files_vacuumed.insert(0));
             [Layer::Raw, Layer::Rejected].iter().chain(derived_layers(table)).try_for_each(|&layer| {
                 self.on_layer(table, layer, |stored| {
+                    stored.update_properties()?;
+                    notes.extend(stored.unreadable_retentions().map(|name| {
+                        let place = stored.locate();
+                        format!("{place}: `{name}` cannot be read, so nothing expires: write it as `interval 30 days`")
+                    }));
                     *compacted += stored.compact(if layer == Layer::Rejected { &[] } else { &key }, Urgency::Now)?;
-                    *vacuumed += stored.vacuum(Some(retain_ms), own_files)?;
+                    *vacuumed += stored.vacuum(retain_ms, own_files)?;
                     stored.checkpoint()
                 })
             })

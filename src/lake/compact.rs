@@ -9,7 +9,6 @@ use std::sync::Arc;
 use super::draft::OPTIMIZE;
 use super::{DataFile, Table};
 use crate::Result;
-use crate::change::columns::VALID_TO;
 
 /// The upper ends of the size classes. A larger file is left as it is, as is one with many rows.
 const CLASS_BYTES: [u64; 3] = [128 << 10, 2 << 20, 32 << 20];
@@ -41,7 +40,6 @@ impl Table {
             Urgency::WhenDue => (16, 2.0 / 3.0),
             Urgency::Now => (2, 0.1),
         };
-        // A merge looks only at history's open versions, so they are never mixed with closed ones.
         let mut classes: BTreeMap<(bool, Option<usize>), Vec<Arc<DataFile>>> = BTreeMap::new();
         for file in self.files() {
             let rows = self.rows_in(&file)?;
@@ -51,15 +49,12 @@ impl Table {
             // The smallest files are cheap to carry, and wait for their class to fill.
             let rewrite_alone = mostly_dead && (class != Some(0) || urgency == Urgency::Now);
             if rewrite_alone || class.is_some() {
-                classes
-                    .entry((file.stats().is_all_null(VALID_TO), class.filter(|_| !rewrite_alone)))
-                    .or_default()
-                    .push(file);
+                classes.entry((self.keeps_apart(&file), class.filter(|_| !rewrite_alone))).or_default().push(file);
             }
         }
         let due = classes.into_iter().filter(|((_, class), files)| class.is_none() || files.len() >= files_per_class);
         let in_order = due.map(|(_, mut files)| {
-            files.sort_by_key(|file| file.place_in_time());
+            self.sort_by_age(&mut files);
             files
         });
         Ok(in_order.collect())

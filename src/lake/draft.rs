@@ -12,11 +12,10 @@ use roaring::RoaringBitmap;
 use serde::Serialize;
 
 use super::file::store_path;
-use super::log::{self, Action, Add, CommitInfo, Remove, Transaction, protocol};
+use super::log::{self, Action, Add, CommitInfo, Remove, Transaction, protocol, schema};
 use super::vacuum::FENCE;
 use super::writer::new_file_name;
 use super::{DataFile, Fragment, Table, Writer, deletion_vector};
-use crate::change::columns::{VALID_TO, is_ours};
 use crate::{Error, ErrorKind, Result};
 
 /// How much of a file is in memory while it is rewritten.
@@ -57,6 +56,7 @@ impl Draft {
         }
         // Any commit of ours may hold what an earlier release would misread, so that release must refuse the table.
         next.metadata.configuration.insert(protocol::FORMAT_PROPERTY.to_owned(), protocol::FORMAT_VERSION.to_string());
+        next.metadata.configuration.extend(base.lake.properties_of(&base.root).iter().cloned());
         Self { base: base.clone(), next, key: Vec::new(), staged: Vec::new() }
     }
 
@@ -80,7 +80,10 @@ impl Draft {
     }
 
     pub fn set_counter(&mut self, name: &str, value: i64) {
-        self.next.counters.insert(name.to_owned(), value);
+        let last_updated = Some(self.lake.now_ms());
+        self.next
+            .counters
+            .insert(name.to_owned(), Transaction { app_id: name.to_owned(), version: value, last_updated });
     }
 
     /// Without deletion vectors, a commit rewrites the files that have masked rows.
@@ -106,15 +109,14 @@ impl Draft {
         };
         let suspects = if differs(self.schema()) { self.files() } else { Vec::new() };
         self.set_schema(schema.clone());
-        // A merge looks only at history's open versions, so they are never mixed with closed ones.
         let mut narrower = [Vec::new(), Vec::new()];
         for file in suspects {
             if differs(file.parquet(self)?.schema()) {
-                narrower[usize::from(file.stats().is_all_null(VALID_TO))].push(file);
+                narrower[usize::from(self.keeps_apart(&file))].push(file);
             }
         }
         narrower.iter_mut().filter(|files| !files.is_empty()).try_for_each(|files| {
-            files.sort_by_key(|file| file.place_in_time());
+            self.sort_by_age(files);
             self.rewrite(files)
         })
     }
@@ -129,7 +131,11 @@ impl Draft {
     /// Takes another table's file as it is, with some rows masked. On a local disk the two share their blocks.
     pub fn adopt(&mut self, owner: &Table, file: &DataFile, dead: RoaringBitmap) -> Result<()> {
         let path = new_file_name();
-        let stats = file.stats().clone().under(self.schema(), file.parquet(owner)?.schema()).print();
+        let stats = file
+            .stats()
+            .clone()
+            .under(self.schema(), file.parquet(owner)?.schema(), self.lake.roles.is_bookkeeping)
+            .print();
         self.store().duplicate(&store_path(owner, file.name()), &self.path_of(&path))?;
         let adopted = DataFile::new(Add {
             path,
@@ -174,7 +180,8 @@ impl Draft {
         // A column that no file holds may not have its type yet, and leaving it out keeps that free.
         let held = files.par_iter().map(|file| Ok(file.parquet(self)?.schema().clone())).collect::<Result<Vec<_>>>()?;
         let kept = self.schema().fields().iter().enumerate().filter(|(_, field)| {
-            is_ours(field.name()) || held.iter().any(|schema| schema.fields().find(field.name()).is_some())
+            (self.lake.roles.is_bookkeeping)(field.name())
+                || held.iter().any(|schema| schema.fields().find(field.name()).is_some())
         });
         let schema = Arc::new(self.schema().project(&kept.map(|(index, _)| index).collect::<Vec<_>>())?);
         self.transform(files, &schema, &schema, Ok)
@@ -213,7 +220,7 @@ impl Draft {
             // From here an error may hide a commit that landed, whose files must stay.
             let staged = std::mem::take(&mut self.staged);
             let path = log::commit_path(&table.root, table.next_version);
-            if self.claim(&path, &content, &id)? {
+            if !table.log_has_moved_on()? && self.claim(&path, &content, &id)? {
                 self.staged = staged.into_iter().filter(|path| !named.contains(path)).collect();
                 table.advance(actions, content.len());
                 table.schema = self.next.schema.clone();
@@ -260,7 +267,8 @@ impl Draft {
         };
         base.exists()
             && latest.counter(FENCE) == base.counter(FENCE)
-            && (latest.protocol == base.protocol && latest.schema == base.schema)
+            && (latest.protocol == base.protocol && latest.metadata.schema_string == base.metadata.schema_string)
+            && latest.check_writable().is_ok()
             && (!sets_state || (!changed_rows && latest.metadata == base.metadata))
             && actions.iter().filter_map(|action| action.remove.as_ref()).all(untouched)
     }
@@ -288,18 +296,19 @@ impl Draft {
             engine_info: concat!("siltline/", env!("CARGO_PKG_VERSION")),
             txn_id: id.to_owned(),
         })];
-        let needed = protocol::needed(self.schema(), self.uses_deletion_vectors());
-        if !self.base.exists() || needed != protocol::needed(self.base.schema(), self.base.uses_deletion_vectors()) {
-            actions.push(needed.into());
+        let protocol = protocol::raised(&self.base.protocol, self.schema(), self.uses_deletion_vectors());
+        if protocol != self.base.protocol {
+            actions.push(protocol.into());
         }
         if !self.base.exists() || self.schema != self.base.schema {
-            self.next.metadata.schema_string = protocol::print_schema(self.schema())?;
+            self.next.metadata.schema_string = schema::print(self.schema(), &self.base.metadata.schema_string)?;
         }
         if self.metadata != self.base.metadata {
             actions.push(self.metadata.clone().into());
         }
-        let counted = self.counters.iter().filter(|(name, value)| self.base.counters.get(*name) != Some(value));
-        actions.extend(counted.map(|(name, &version)| Transaction { app_id: name.clone(), version }.into()));
+        let moved =
+            |new: &&Transaction| self.base.counters.get(&new.app_id).is_none_or(|old| old.version != new.version);
+        actions.extend(self.counters.values().filter(moved).map(|transaction| transaction.clone().into()));
         let only_in = |this: &Table, other: &Table| {
             this.files_where(|file| {
                 other.files.get(file.name()).is_none_or(|twin| twin.add.deletion_vector != file.add.deletion_vector)

@@ -8,7 +8,6 @@ use super::log::Add;
 use super::stats::Stats;
 use super::{ParquetFile, Table, deletion_vector};
 use crate::Result;
-use crate::change::columns::ARRIVAL;
 
 #[derive(Clone)]
 pub struct DataFile {
@@ -41,11 +40,6 @@ impl DataFile {
 
     pub fn stats(&self) -> &Stats {
         self.stats.get_or_init(|| Stats::parse(self.add.stats.as_deref()))
-    }
-
-    /// Files that are rewritten together go in this order, so that statistics still tell old rows from new.
-    pub fn place_in_time(&self) -> (Option<i64>, i64) {
-        (self.stats().min(ARRIVAL).and_then(|first| first.as_i64()), self.add.modification_time)
     }
 
     pub fn dead_rows(&self) -> u64 {

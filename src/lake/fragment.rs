@@ -21,6 +21,7 @@ pub struct Fragment {
     pub parquet: Arc<ParquetFile>,
     pub group: usize,
     rows: Rows,
+    is_bookkeeping: fn(&str) -> bool,
 }
 
 #[derive(Clone)]
@@ -60,8 +61,9 @@ impl Table {
 
     /// Every row of a file, dead or alive.
     pub(super) fn physical_fragments(&self, file: &Arc<DataFile>) -> Result<Vec<Fragment>> {
-        let parquet = file.parquet(self)?;
-        let whole = |group| Fragment { file: file.clone(), parquet: parquet.clone(), group, rows: Rows::All };
+        let (parquet, is_bookkeeping) = (file.parquet(self)?, self.lake.roles.is_bookkeeping);
+        let whole =
+            |group| Fragment { file: file.clone(), parquet: parquet.clone(), group, rows: Rows::All, is_bookkeeping };
         Ok((0..parquet.groups()).map(whole).collect())
     }
 
@@ -109,9 +111,9 @@ impl Fragment {
         )
     }
 
-    /// About how much memory these rows take once they are read.
+    /// About how much memory these rows take once they are read, bookkeeping aside.
     pub fn memory(&self) -> u64 {
-        self.parquet.memory_of(self.group) * self.len() as u64
+        self.parquet.memory_without(self.group, self.is_bookkeeping) * self.len() as u64
             / (self.parquet.group(self.group).num_rows() as u64).max(1)
     }
 

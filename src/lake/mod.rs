@@ -14,12 +14,15 @@ mod log;
 mod parquet_file;
 #[cfg(feature = "cluster")]
 pub mod portable;
+mod retention;
+mod roles;
 mod stats;
 pub mod store;
 mod table;
 mod vacuum;
 mod writer;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -28,8 +31,9 @@ pub use self::draft::{Draft, Rewriter};
 pub use self::file::DataFile;
 pub use self::fragment::Fragment;
 pub use self::parquet_file::{ParquetFile, conform};
+pub use self::roles::Roles;
 use self::store::Store;
-pub use self::table::{RETENTION_MS, Table};
+pub use self::table::Table;
 pub use self::writer::Writer;
 use crate::{Error, ErrorKind, Result};
 
@@ -64,6 +68,10 @@ impl Layer {
             Self::Rejected => "rejected",
         }
     }
+
+    fn folder_of(self, table: &str) -> String {
+        format!("{}/{table}", self.name())
+    }
 }
 
 /// A warehouse: a store that holds tables.
@@ -72,11 +80,29 @@ pub struct Lake {
     pub store: Arc<dyn Store>,
     pub clock: Clock,
     pub rewriter: Option<Arc<dyn Rewriter>>,
+    pub roles: Roles,
+    /// By a table's folder, the properties that each of our commits to it sets.
+    pub properties: Arc<HashMap<String, Vec<(String, String)>>>,
 }
 
 impl Lake {
     pub fn new(store: Arc<dyn Store>) -> Self {
-        Self { store, clock: Arc::new(|| chrono::Utc::now().timestamp_micros()), rewriter: None }
+        let clock = Arc::new(|| chrono::Utc::now().timestamp_micros());
+        Self { store, clock, rewriter: None, roles: Roles::NONE, properties: Arc::default() }
+    }
+
+    pub fn with_roles(self, roles: Roles) -> Self {
+        Self { roles, ..self }
+    }
+
+    /// Has a table keep files this long after they leave it, whichever engine vacuums it.
+    pub fn retain_files(&mut self, layer: Layer, name: &str, duration: Duration) {
+        let property = (retention::FILE_RETENTION.to_owned(), retention::interval(duration));
+        Arc::make_mut(&mut self.properties).entry(layer.folder_of(name)).or_default().push(property);
+    }
+
+    fn properties_of(&self, folder: &str) -> &[(String, String)] {
+        self.properties.get(folder).map_or(&[], Vec::as_slice)
     }
 
     /// The threads to work on, where Rayon's own would be too few.
@@ -96,7 +122,7 @@ impl Lake {
 
     /// The latest version of a table. One that does not exist yet is empty.
     pub fn open(&self, layer: Layer, name: &str) -> Result<Table> {
-        retry(|| Table::load(self, format!("{}/{name}", layer.name())))
+        retry(|| Table::load(self, layer.folder_of(name)))
     }
 }
 

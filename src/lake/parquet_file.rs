@@ -17,7 +17,6 @@ use parquet::file::reader::{ChunkReader, Length};
 
 use super::foreign_types;
 use super::store::{Blob, Store};
-use crate::change::columns::is_ours;
 use crate::change::types;
 use crate::{Error, ErrorKind, Result};
 
@@ -84,9 +83,13 @@ impl ParquetFile {
         self.footer().row_group(group)
     }
 
-    /// About how much memory a row group's source columns take once they are read.
+    /// About how much memory a row group takes once it is read.
     pub fn memory_of(&self, group: usize) -> u64 {
-        let columns = self.group(group).columns().iter().filter(|column| !is_ours(column.column_descr().name()));
+        self.memory_without(group, |_| false)
+    }
+
+    pub(super) fn memory_without(&self, group: usize, left_out: fn(&str) -> bool) -> u64 {
+        let columns = self.group(group).columns().iter().filter(|column| !left_out(column.column_descr().name()));
         let bytes = columns.map(|column| {
             column.unencoded_byte_array_data_bytes().unwrap_or(column.uncompressed_size()) + 8 * column.num_values()
         });

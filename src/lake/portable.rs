@@ -8,7 +8,10 @@ use base64::prelude::BASE64_STANDARD;
 use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 
-use super::log::{Add, Metadata, protocol};
+use super::log::{
+    Add, Metadata,
+    schema::{parse as parse_schema, print as print_schema},
+};
 use super::{DataFile, Draft, Lake, Table};
 use crate::{Error, Result};
 
@@ -37,7 +40,7 @@ pub struct Patch {
 
 impl Portable {
     pub fn of(table: &Table, files: &[Arc<DataFile>]) -> Result<Self> {
-        let metadata = Metadata { schema_string: protocol::print_schema(table.schema())?, ..table.metadata.clone() };
+        let metadata = Metadata { schema_string: print_schema(table.schema(), "")?, ..table.metadata.clone() };
         let files = files.iter().map(|file| PortableFile::of(table, file)).collect::<Result<_>>()?;
         Ok(Self { root: table.root.clone(), metadata, files })
     }
@@ -50,7 +53,7 @@ impl Portable {
     pub fn open(&self, lake: &Lake) -> Result<Table> {
         let mut table = Table::empty(lake, self.root.clone());
         (table.next_version, table.metadata) = (1, self.metadata.clone());
-        table.schema = protocol::parse_schema(&self.metadata.schema_string)?;
+        table.schema = parse_schema(&self.metadata.schema_string)?;
         table.take_in(Patch { files: self.files.clone(), removed: Vec::new() })?;
         Ok(table)
     }
@@ -133,13 +136,13 @@ pub mod schema {
     use arrow::datatypes::SchemaRef;
     use serde::{Deserialize, Deserializer, Serializer, de, ser};
 
-    use super::protocol;
+    use super::{parse_schema, print_schema};
 
     pub fn serialize<S: Serializer>(schema: &SchemaRef, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(&protocol::print_schema(schema).map_err(ser::Error::custom)?)
+        serializer.serialize_str(&print_schema(schema, "").map_err(ser::Error::custom)?)
     }
 
     pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<SchemaRef, D::Error> {
-        protocol::parse_schema(&String::deserialize(deserializer)?).map_err(de::Error::custom)
+        parse_schema(&String::deserialize(deserializer)?).map_err(de::Error::custom)
     }
 }

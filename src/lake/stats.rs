@@ -66,15 +66,15 @@ impl Stats {
         Self { num_records: Some(rows), tight_bounds: Some(false), ..self.clone() }
     }
 
-    /// The figures for the same file under another schema. Columns that it lacks are null.
-    pub(super) fn under(mut self, schema: &Schema, physical: &Schema) -> Self {
+    /// The figures for the same file under another schema. The `counted` columns that it lacks are null.
+    pub(super) fn under(mut self, schema: &Schema, physical: &Schema, counted: fn(&str) -> bool) -> Self {
         for figures in [&mut self.min_values, &mut self.max_values, &mut self.null_count] {
             figures.retain(|name, _| schema.fields().find(name).is_some());
         }
         let lacking = schema
             .fields()
             .iter()
-            .filter(|field| field.name().starts_with('_') && physical.fields().find(field.name()).is_none());
+            .filter(|field| counted(field.name()) && physical.fields().find(field.name()).is_none());
         self.null_count.extend(lacking.filter_map(|field| Some((field.name().clone(), self.num_records?.into()))));
         self
     }

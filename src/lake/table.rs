@@ -10,7 +10,8 @@ use rayon::prelude::*;
 use serde::de::DeserializeOwned;
 
 use super::log::checkpoint::{self, Checkpoint};
-use super::log::{self, Action, Metadata, Protocol, Remove, Transaction, protocol};
+use super::log::{self, Action, Metadata, Protocol, Remove, Transaction, protocol, schema};
+use super::retention::DEFAULT_LOG_RETENTION_MS;
 use super::store::Store;
 use super::{DataFile, Draft, Lake, deletion_vector};
 use crate::{Error, Result};
@@ -18,8 +19,8 @@ use crate::{Error, Result};
 /// A checkpoint is due after this many commits, or sooner if they are large.
 const COMMITS_PER_CHECKPOINT: u64 = 32;
 const LOG_BYTES_PER_CHECKPOINT: usize = 512 << 10;
-/// How long files stay after they leave a table, unless `maintain` is told otherwise.
-pub const RETENTION_MS: i64 = 7 * 86_400_000;
+/// The start of the names of our own transactions.
+const OWN_PREFIX: &str = "silt.";
 
 #[derive(Clone)]
 pub struct Table {
@@ -31,7 +32,7 @@ pub struct Table {
     pub(super) metadata: Metadata,
     pub(super) schema: SchemaRef,
     pub(super) files: IndexMap<String, Arc<DataFile>>,
-    pub(super) counters: BTreeMap<String, i64>,
+    pub(super) counters: BTreeMap<String, Transaction>,
     pub(super) checkpoint: Option<Checkpoint>,
     /// What has happened since that checkpoint.
     removed: Vec<Remove>,
@@ -81,7 +82,19 @@ impl Table {
 
     /// Moves to the latest version. Says whether the commits on the way changed any row.
     pub fn refresh(&mut self) -> Result<bool> {
+        if self.log_has_moved_on()? {
+            *self = Self { private_index: self.private_index.clone(), ..Self::load(&self.lake, self.root.clone())? };
+            return Ok(true);
+        }
         self.catch_up(&self.metadata.schema_string.clone())
+    }
+
+    /// Whether the commit after this version has been made and cleaned up again, so that its name only
+    /// looks free. No run lasts as long as the default retention, so only a shorter one costs a request.
+    pub(super) fn log_has_moved_on(&self) -> Result<bool> {
+        Ok(self.log_retention_ms() < DEFAULT_LOG_RETENTION_MS
+            && self.store().find(&log::commit_path(&self.root, self.next_version))?.is_none()
+            && checkpoint::pointed_at(self.store(), &self.root)? > Some(self.next_version))
     }
 
     fn catch_up(&mut self, old_schema: &str) -> Result<bool> {
@@ -100,7 +113,7 @@ impl Table {
         if self.exists() {
             protocol::check_readable(&self.protocol, &self.metadata).map_err(|error| error.at(self.locate()))?;
             if self.metadata.schema_string != old_schema {
-                self.schema = protocol::parse_schema(&self.metadata.schema_string)?;
+                self.schema = schema::parse(&self.metadata.schema_string)?;
             }
         }
         Ok(changed)
@@ -130,7 +143,7 @@ impl Table {
             } else if let Some(protocol) = action.protocol {
                 self.protocol = protocol;
             } else if let Some(transaction) = action.txn {
-                self.counters.insert(transaction.app_id, transaction.version);
+                self.counters.insert(transaction.app_id.clone(), transaction);
             } else if let Some(info) = action.commit_info {
                 self.committed_ms = info.timestamp;
             }
@@ -191,7 +204,7 @@ impl Table {
 
     /// A number that commits with the data, and that no RESTORE rewinds.
     pub fn counter(&self, name: &str) -> i64 {
-        self.counters.get(name).copied().unwrap_or_default()
+        self.counters.get(name).map_or(0, |transaction| transaction.version)
     }
 
     /// When the table last changed, as near as its log says.
@@ -217,8 +230,31 @@ impl Table {
     }
 
     pub fn draft(&self) -> Result<Draft> {
-        protocol::check_writable(&self.protocol, &self.metadata).map_err(|error| error.at(self.locate()))?;
-        Ok(Draft::new(self))
+        self.check_writable().map(|()| Draft::new(self))
+    }
+
+    pub(super) fn check_writable(&self) -> Result<()> {
+        protocol::check_writable(&self.protocol, &self.metadata).map_err(|error| error.at(self.locate()))
+    }
+
+    /// Commits the properties that the lake has for this table, if no other commit has brought them.
+    pub fn update_properties(&mut self) -> Result<()> {
+        let is_set = |(name, value): &(String, String)| self.metadata.configuration.get(name) == Some(value);
+        if self.exists() && !self.lake.properties_of(&self.root).iter().all(is_set) {
+            *self = self.draft()?.commit("SET TBLPROPERTIES")?;
+        }
+        Ok(())
+    }
+
+    /// Whether a file is of the kind that [`Roles::apart_if_null`](super::Roles::apart_if_null) keeps apart.
+    pub(super) fn keeps_apart(&self, file: &DataFile) -> bool {
+        self.lake.roles.apart_if_null.is_some_and(|column| file.stats().is_all_null(column))
+    }
+
+    /// Files that are rewritten together go in this order, so that statistics still tell old rows from new.
+    pub fn sort_by_age(&self, files: &mut [Arc<DataFile>]) {
+        let first = |file: &DataFile| file.stats().min(self.lake.roles.sequence?)?.as_i64();
+        files.sort_by_key(|file| (first(file), file.add.modification_time));
     }
 
     pub fn checkpoint_is_due(&self) -> bool {
@@ -228,8 +264,13 @@ impl Table {
 
     /// Writes a checkpoint of this version, with the tombstones from `since_ms` on.
     pub fn write_checkpoint(&mut self, since_ms: i64) -> Result<()> {
-        let counters =
-            self.counters.iter().map(|(name, &version)| Transaction { app_id: name.clone(), version }.into());
+        // A feature that we do not know may have actions that we would leave out.
+        self.check_writable()?;
+        let counters = self.counters.values().cloned().map(|transaction| {
+            // The first release gave its own no time.
+            let now = transaction.app_id.starts_with(OWN_PREFIX).then(|| self.lake.now_ms());
+            Transaction { last_updated: transaction.last_updated.or(now), ..transaction }.into()
+        });
         let files = self.files.values().map(|file| log::Add { data_change: false, ..file.add.clone() }.into());
         let head = [self.protocol.clone().into(), self.metadata.clone().into()];
         let live: Vec<Action> = head.into_iter().chain(counters).chain(files).collect();

@@ -12,14 +12,11 @@ use super::log::checkpoint::{self, Checkpoint};
 use super::log::{self, DeletionVector};
 use super::stats::Stats;
 use super::store::Entry;
-use super::table::RETENTION_MS;
 use super::{Table, deletion_vector, index};
 use crate::Result;
 
 /// A counter that vacuum raises before it deletes. A writer that sees it move stages its files again.
 pub(super) const FENCE: &str = "silt.vacuum";
-/// Delta's default. It is also what keeps a slow writer from committing into a gap in the log.
-const LOG_RETENTION_MS: i64 = 30 * 86_400_000;
 
 /// Names the files of our own, such as ledger segments, that a version of a table needs.
 pub type OwnFiles = fn(&Table) -> Result<Vec<String>>;
@@ -31,17 +28,19 @@ impl Table {
         self.committed_ms().is_some_and(|committed| day(committed) < day(self.lake.now_ms()))
     }
 
-    /// Deletes files that have been out of use for `retain_ms`, by default a week. Says how many.
+    /// Deletes files that have been out of use for `retain_ms`, or else for the table's own retention. Says how many.
     pub fn vacuum(&mut self, retain_ms: Option<i64>, own_files: OwnFiles) -> Result<usize> {
         let now_ms = self.lake.now_ms();
-        // With no retention, a store whose clock is ahead of ours must not keep a file.
-        let cutoff_ms = retain_ms
-            .filter(|&ms| ms == 0)
-            .map_or(now_ms.saturating_sub(retain_ms.unwrap_or(RETENTION_MS)), |_| i64::MAX);
         let (log, mut unused): (Vec<Entry>, Vec<Entry>) =
             self.store().list(&self.root, "")?.into_iter().partition(|entry| log::version_of(&entry.path).is_some());
-        unused.retain(|entry| entry.modified_ms < cutoff_ms && may_take(&entry.path[self.root.len() + 1..]));
         self.refresh()?;
+        self.check_writable()?;
+        let cutoff_ms = match retain_ms.unwrap_or_else(|| self.file_retention_ms()) {
+            // A store whose clock is ahead of ours must not keep a file.
+            0 => i64::MAX,
+            retain_ms => now_ms.saturating_sub(retain_ms),
+        };
+        unused.retain(|entry| entry.modified_ms < cutoff_ms && may_take(&entry.path[self.root.len() + 1..]));
         self.spare_needed(&mut unused, cutoff_ms, own_files)?;
         if !unused.is_empty() {
             // Any file in the listing that is committed after this fence belongs to a writer that
@@ -55,7 +54,7 @@ impl Table {
         self.store().delete(&unused)?;
         // Readers find a checkpoint through its pointer, and a crash can leave one that has none.
         let found = self.checkpoint.map_or(0, |checkpoint| checkpoint.version);
-        self.store().delete(&expired_log(log, now_ms - LOG_RETENTION_MS, found))?;
+        self.store().delete(&expired_log(log, now_ms.saturating_sub(self.log_retention_ms()), found))?;
         Ok(unused.len())
     }
 
@@ -71,8 +70,8 @@ impl Table {
             .iter()
             .filter_map(|action| action.remove.as_ref())
             .for_each(|remove| keep(&remove.path, &remove.deletion_vector));
-        // A checkpoint forgets tombstones after the usual retention, so a longer one reads the commits.
-        if cutoff_ms < self.lake.now_ms() - RETENTION_MS - 60_000 {
+        // A checkpoint forgets tombstones after the table's retention, so a longer one reads the commits.
+        if !unused.is_empty() && cutoff_ms.saturating_add(60_000) < self.tombstones_expire_ms() {
             let commits = self.store().list(&log::folder(&self.root), "")?;
             for entry in commits.iter().filter(|entry| entry.modified_ms >= cutoff_ms && entry.path.ends_with(".json"))
             {
@@ -87,10 +86,14 @@ impl Table {
         Ok(())
     }
 
+    fn tombstones_expire_ms(&self) -> i64 {
+        self.lake.now_ms().saturating_sub(self.file_retention_ms())
+    }
+
     pub fn checkpoint(&mut self) -> Result<()> {
         match self.checkpoint {
             Some(checkpoint) if checkpoint.version + 1 == self.next_version => Ok(()),
-            _ => self.write_checkpoint(self.lake.now_ms() - RETENTION_MS),
+            _ => self.write_checkpoint(self.tombstones_expire_ms()),
         }
     }
 
@@ -135,16 +138,14 @@ fn may_take(name: &str) -> bool {
     is_ours || name.ends_with(".tmp") || !name.starts_with(['_', '.'])
 }
 
-/// The log before the newest checkpoint that is itself older than the cutoff and within the limit, oldest first.
+/// The log before the newest checkpoint whose commit is older than the cutoff and within the limit, oldest first.
 fn expired_log(mut log: Vec<Entry>, cutoff_ms: i64, version_max: u64) -> Vec<String> {
     log.sort_by(|a, b| a.path.cmp(&b.path));
-    let old_checkpoints =
-        log.iter().filter(|entry| entry.modified_ms < cutoff_ms).filter_map(|entry| Checkpoint::named(&entry.path));
-    let first_kept = old_checkpoints
-        .map(|checkpoint| checkpoint.version)
-        .filter(|&version| version <= version_max)
-        .max()
-        .unwrap_or(0);
+    let old = log.iter().filter(|entry| entry.modified_ms < cutoff_ms).filter_map(|entry| log::version_of(&entry.path));
+    let last_old = old.map(|(version, _)| version).max().unwrap_or(0).min(version_max);
+    let checkpoints =
+        log.iter().filter_map(|entry| Checkpoint::named(&entry.path)).map(|checkpoint| checkpoint.version);
+    let first_kept = checkpoints.filter(|&version| version <= last_old).max().unwrap_or(0);
     log.into_iter()
         .map(|entry| entry.path)
         .filter(|path| log::version_of(path).is_some_and(|(version, _)| version < first_kept))

@@ -18,7 +18,6 @@ use super::store::Upload;
 use super::{DataFile, Lake, Table, sized};
 use crate::Result;
 use crate::change::bytes::ByteColumn;
-use crate::change::columns;
 
 const GROUP_ROWS_MAX: usize = sized(1 << 17, 16);
 const GROUP_BYTES_MAX: usize = 32 << 20;
@@ -27,7 +26,7 @@ const FILE_ROWS_MAX: usize = sized(1 << 20, 48);
 const FILE_BYTES_MAX: usize = 160 << 20;
 /// Small pages let a probe skip most of a column.
 const PAGE_ROWS_MAX: usize = 8192;
-/// As in other Delta writers, the log has statistics for this many columns, besides ours and the key.
+/// As in other Delta writers, the log has statistics for this many columns, besides bookkeeping and the key.
 const DESCRIBED_COLUMNS_MAX: usize = 32;
 /// The delta encoder sets a mebibyte aside for each column, so the later columns of a very wide table go without.
 const DELTA_COLUMNS_MAX: usize = 128;
@@ -168,13 +167,12 @@ impl Writer {
         };
         for (index, (field, values)) in self.schema.fields().iter().zip(rows.columns()).enumerate() {
             let path = || ColumnPath::new(vec![field.name().clone()]);
+            let is_bookkeeping = (self.lake.roles.is_bookkeeping)(field.name());
             let text = matches!(field.data_type(), DataType::Utf8 | DataType::Binary);
             let sample = if text { Sample::of(values)? } else { Sample::default() };
             if sample.is_repetitive {
                 properties = properties.set_column_dictionary_enabled(path(), true);
-            } else if is_stored_as_integer(field.data_type())
-                && (index < DELTA_COLUMNS_MAX || columns::is_ours(field.name()))
-            {
+            } else if is_stored_as_integer(field.data_type()) && (index < DELTA_COLUMNS_MAX || is_bookkeeping) {
                 properties = properties.set_column_encoding(path(), Encoding::DELTA_BINARY_PACKED);
                 properties = properties.set_column_compression(path(), Compression::UNCOMPRESSED);
             } else if sample.resists_packing && !self.lake.store.is_remote() {
@@ -182,10 +180,10 @@ impl Writer {
                 properties = properties.set_column_compression(path(), Compression::UNCOMPRESSED);
             }
             // Bounds on free text are slow to find and rarely rule out a file.
-            if field.name() == columns::INPUT {
+            if self.lake.roles.undescribed == Some(field.name()) {
                 continue;
             }
-            if columns::is_ours(field.name())
+            if is_bookkeeping
                 || self.key.contains(field.name())
                 || (index < DESCRIBED_COLUMNS_MAX && (sample.is_repetitive || !text))
             {

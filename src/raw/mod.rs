@@ -2,10 +2,12 @@
 
 mod feed_memory;
 pub mod mask;
+mod roles;
 mod settings;
 pub mod snapshots;
 mod state;
 
 pub use self::feed_memory::FeedMemory;
+pub use self::roles::ROLES;
 pub use self::settings::Settings;
 pub use self::state::{ARRIVALS, RawState, source_fields};

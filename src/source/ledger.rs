@@ -55,6 +55,14 @@ struct Stored {
     retired: Vec<(String, i64)>,
 }
 
+impl Stored {
+    /// A retired segment is kept as long as the data files that a RESTORE would need with it.
+    fn forget_expired(&mut self, raw: &Table) {
+        let (now_ms, retention_ms) = (raw.lake().now_ms(), raw.file_retention_ms());
+        self.retired.retain(|(_, retired_ms)| now_ms - retired_ms < retention_ms);
+    }
+}
+
 pub struct Ledger {
     property: &'static str,
     stored: Stored,
@@ -137,7 +145,7 @@ impl Ledger {
             raw.store().put(&raw.path_of(&name), std::mem::take(&mut merged).as_flattened())?;
             self.stored.segments.push((name, now_ms));
         }
-        self.stored.retired.retain(|(_, retired_ms)| now_ms - retired_ms < crate::lake::RETENTION_MS);
+        self.stored.forget_expired(raw);
         self.stored.recent = BASE64_STANDARD.encode(merged.as_flattened());
         raw.set_property(self.property, &self.stored)?;
         Ok(true)
@@ -150,8 +158,9 @@ pub fn has_entries(raw: &Table, property: &str) -> Result<bool> {
 
 /// The segments that vacuum must keep.
 pub fn segment_files(raw: &Table) -> Result<Vec<String>> {
-    let stored =
+    let mut stored =
         [CHANGES, INITIAL].map(|property| raw.property::<Stored>(property)).into_iter().collect::<Result<Vec<_>>>()?;
+    stored.iter_mut().for_each(|stored| stored.forget_expired(raw));
     Ok(stored.into_iter().flat_map(|stored| [stored.segments, stored.retired].concat()).map(|(name, _)| name).collect())
 }
 

@@ -72,6 +72,14 @@ pub struct Metadata {
     pub configuration: BTreeMap<String, String>,
 }
 
+impl Metadata {
+    /// One of Delta's own properties, whose names may be in any case.
+    pub fn setting(&self, name: &str) -> Option<&str> {
+        let in_any_case = || self.configuration.iter().find(|(key, _)| key.eq_ignore_ascii_case(name));
+        self.configuration.get_key_value(name).or_else(in_any_case).map(|(_, value)| value.as_str())
+    }
+}
+
 #[derive(Clone, Debug, Deserialize, Serialize, PartialEq)]
 #[serde(default)]
 pub struct Format {
@@ -101,6 +109,9 @@ pub struct Protocol {
 pub struct Transaction {
     pub app_id: String,
     pub version: i64,
+    /// Under `delta.setTransactionRetentionDuration`, other engines drop a transaction that lacks it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_updated: Option<i64>,
 }
 
 /// Only the time is read back, because other writers may put anything in the rest.

@@ -20,7 +20,7 @@ use super::{Action, folder, parse, print, version_of};
 use crate::lake::store::Store;
 use crate::{ErrorKind, Result};
 
-const LIVE_COLUMNS: [&str; 10] = [
+const LIVE_COLUMNS: [&str; 9] = [
     "add.path",
     "add.size",
     "add.modificationTime",
@@ -29,8 +29,7 @@ const LIVE_COLUMNS: [&str; 10] = [
     "add.deletionVector",
     "metaData",
     "protocol",
-    "txn.appId",
-    "txn.version",
+    "txn",
 ];
 
 /// The content of `_last_checkpoint`.
@@ -56,6 +55,12 @@ pub fn load(store: &dyn Store, root: &str) -> Result<Option<(Checkpoint, Vec<Act
         // The pointer is only a hint, and can be torn or stale.
         _ => search(store, root),
     }
+}
+
+/// The version of the checkpoint that the pointer names.
+pub fn pointed_at(store: &dyn Store, root: &str) -> Result<Option<u64>> {
+    let pointer = store.read_if_there(&pointer_path(root))?;
+    Ok(pointer.and_then(|json| serde_json::from_slice::<Checkpoint>(&json).ok()).map(|checkpoint| checkpoint.version))
 }
 
 /// The newest whole checkpoint in a listing of the log.

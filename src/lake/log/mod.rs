@@ -1,4 +1,4 @@
-//! The Delta log: its actions, and the files that hold them.
+//! The log of one of our own tables: its actions, and the files that hold them.
 //!
 //! The `deltalake` crate writes no deletion vectors, never syncs to disk and needs an async runtime,
 //! so the log is read and written here. The tests read every table back with that crate.
@@ -6,6 +6,7 @@
 mod actions;
 pub mod checkpoint;
 pub mod protocol;
+pub mod schema;
 
 use bytes::Bytes;
 use rayon::prelude::*;

@@ -1,61 +1,63 @@
-//! What a table asks of its readers and writers, and its schema in the log's own form.
+//! What a table asks of its readers and writers.
 
-use std::sync::Arc;
+use arrow::datatypes::{DataType, Schema};
 
-use arrow::datatypes::{DataType, Schema, SchemaRef};
-use deltalake::kernel::StructType;
-use deltalake::kernel::engine::arrow_conversion::{TryIntoArrow, TryIntoKernel};
-
-use super::{Metadata, Protocol};
+use super::{Metadata, Protocol, schema};
 use crate::{Error, Result};
 
 pub const FORMAT_PROPERTY: &str = "silt.formatVersion";
 pub const FORMAT_VERSION: u32 = 2;
 pub const VECTORS_PROPERTY: &str = "delta.enableDeletionVectors";
+const MAPPING_PROPERTY: &str = "delta.columnMapping.mode";
 const VECTORS: &str = "deletionVectors";
 const LOCAL_TIMES: &str = "timestampNtz";
-/// Other engines list these when they touch a table. They bind us only through the properties below.
-const IDLE_FEATURES: [&str; 7] = [
-    "appendOnly",
-    "invariants",
-    "checkConstraints",
-    "changeDataFeed",
-    "generatedColumns",
-    "columnMapping",
-    "vacuumProtocolCheck",
+const MAPPING: &str = "columnMapping";
+/// From these versions on, a protocol lists its features.
+const LISTING_READER: u32 = 3;
+const LISTING_WRITER: u32 = 7;
+/// The features that came before lists, each with the writer version that implies it. They bind us
+/// only once a property or a column's rule uses them.
+const LEGACY_FEATURES: [(&str, u32); 7] = [
+    ("appendOnly", 2),
+    ("invariants", 2),
+    ("checkConstraints", 3),
+    ("changeDataFeed", 4),
+    ("generatedColumns", 4),
+    (MAPPING, 5),
+    ("identityColumns", 6),
 ];
-/// Properties that would oblige a writer to do what we do not, with the value that turns each off.
-const DUTIES: [(&str, &str); 4] = [
-    ("delta.appendOnly", "false"),
-    ("delta.enableChangeDataFeed", "false"),
-    ("delta.columnMapping.mode", "none"),
-    ("delta.constraints.", ""),
-];
+/// Switches that would oblige a writer to do what we do not.
+const DUTIES: [&str; 2] = ["delta.appendOnly", "delta.enableChangeDataFeed"];
+const CONSTRAINTS: &str = "delta.constraints.";
 
-pub fn parse_schema(text: &str) -> Result<SchemaRef> {
-    let schema: Schema = (&serde_json::from_str::<StructType>(text)?).try_into_arrow()?;
-    Ok(Arc::new(schema))
-}
-
-pub fn print_schema(schema: &Schema) -> Result<String> {
-    let schema: StructType = schema.try_into_kernel()?;
-    Ok(serde_json::to_string(&schema)?)
-}
-
-/// The least that readers must support, so that as many engines as possible can read the table.
-pub fn needed(schema: &Schema, vectors: bool) -> Protocol {
+/// The least that a table needs, so that as many engines as possible can read it, added to all that it `held`.
+pub fn raised(held: &Protocol, schema: &Schema, vectors: bool) -> Protocol {
     let local_times =
         schema.flattened_fields().iter().any(|field| matches!(field.data_type(), DataType::Timestamp(_, None)));
-    let features = [(VECTORS, vectors), (LOCAL_TIMES, local_times)];
-    let features: Vec<String> = features.iter().filter(|(_, used)| *used).map(|(name, _)| (*name).to_owned()).collect();
-    match features.is_empty() {
-        true => Protocol { min_reader_version: 1, min_writer_version: 2, ..Protocol::default() },
-        false => Protocol {
-            min_reader_version: 3,
-            min_writer_version: 7,
-            reader_features: Some(features.clone()),
-            writer_features: Some(features),
-        },
+    let needed = [(VECTORS, vectors), (LOCAL_TIMES, local_times)].into_iter().filter(|(_, used)| *used);
+    let is_held = |name: &str| held.reader_features.iter().flatten().any(|held| held == name);
+    let lacking: Vec<&str> = needed.map(|(name, _)| name).filter(|name| !is_held(name)).collect();
+    if lacking.is_empty() {
+        let plain = Protocol { min_reader_version: 1, min_writer_version: 2, ..Protocol::default() };
+        return if *held == Protocol::default() { plain } else { held.clone() };
+    }
+    let implied = LEGACY_FEATURES.iter().filter(|(_, version)| *version <= held.min_writer_version);
+    let mut of_writers =
+        held.writer_features.clone().unwrap_or_else(|| implied.map(|(name, _)| (*name).to_owned()).collect());
+    let mut of_readers = held.reader_features.clone().unwrap_or_default();
+    let maps = held.min_reader_version == 2 || of_writers.iter().any(|name| name == MAPPING);
+    for name in maps.then_some(MAPPING).into_iter().chain(lacking) {
+        for features in [&mut of_readers, &mut of_writers] {
+            if !features.iter().any(|held| held == name) {
+                features.push(name.to_owned());
+            }
+        }
+    }
+    Protocol {
+        min_reader_version: LISTING_READER,
+        min_writer_version: LISTING_WRITER,
+        reader_features: Some(of_readers),
+        writer_features: Some(of_writers),
     }
 }
 
@@ -74,27 +76,36 @@ pub fn check_readable(protocol: &Protocol, metadata: &Metadata) -> Result<()> {
         }
         Some(_) => {}
     }
-    let mapped = metadata.configuration.get(DUTIES[2].0).is_some_and(|mode| mode != DUTIES[2].1);
+    let mapped = metadata.setting(MAPPING_PROPERTY).is_some_and(|mode| !mode.eq_ignore_ascii_case("none"));
     let foreign = unknown_feature(&protocol.reader_features)
-        .or(mapped.then_some("column mapping"))
-        .or((!metadata.partition_columns.is_empty()).then_some("partitioning"));
-    foreign.map_or(Ok(()), |feature| Err(unsupported(feature)))
+        .or((protocol.min_reader_version > LISTING_READER).then(|| "a later reader version".to_owned()))
+        .or(mapped.then(|| "column mapping".to_owned()))
+        .or((!metadata.partition_columns.is_empty()).then(|| "partitioning".to_owned()));
+    refuse(foreign)
 }
 
 /// Refuses a table to which another engine has added a duty that we would break.
 pub fn check_writable(protocol: &Protocol, metadata: &Metadata) -> Result<()> {
-    let binds =
-        |(key, value): &(&String, &String)| DUTIES.iter().any(|(duty, off)| key.starts_with(duty) && value != off);
-    let duty = metadata.configuration.iter().find(binds).map(|(key, _)| key.as_str());
-    duty.or_else(|| unknown_feature(&protocol.writer_features)).map_or(Ok(()), |feature| Err(unsupported(feature)))
+    let is_on = |name: &&str| metadata.setting(name).is_some_and(|on| !on.eq_ignore_ascii_case("false"));
+    let mut names = metadata.configuration.keys().map(String::as_str);
+    let property = DUTIES.into_iter().find(is_on).or_else(|| names.find(|name| name.starts_with(CONSTRAINTS)));
+    let duty = (property.map(|name| format!("`{name}`")))
+        .or_else(|| schema::any_rule(&metadata.schema_string))
+        .or_else(|| unknown_feature(&protocol.writer_features))
+        .or((protocol.min_writer_version > LISTING_WRITER).then(|| "a later writer version".to_owned()));
+    refuse(duty)
 }
 
-fn unknown_feature(features: &Option<Vec<String>>) -> Option<&str> {
-    let known = |name: &&str| [VECTORS, LOCAL_TIMES].contains(name) || IDLE_FEATURES.contains(name);
-    features.iter().flatten().map(String::as_str).find(|name| !known(name))
+fn unknown_feature(features: &Option<Vec<String>>) -> Option<String> {
+    let is_known = |name: &str| {
+        [VECTORS, LOCAL_TIMES, "vacuumProtocolCheck"].contains(&name)
+            || LEGACY_FEATURES.iter().any(|(legacy, _)| *legacy == name)
+    };
+    features.iter().flatten().find(|name| !is_known(name)).map(|name| format!("`{name}`"))
 }
 
-fn unsupported(feature: &str) -> Error {
-    Error::stopped(format!("another engine has turned on `{feature}`, which silt does not support"))
-        .hint("turn it off in that engine; or, for a current or history table, delete its folder and run `silt sync`")
+fn refuse(feature: Option<String>) -> Result<()> {
+    let Some(feature) = feature else { return Ok(()) };
+    Err(Error::stopped(format!("another engine has turned on {feature}, which silt does not support"))
+        .hint("turn it off in that engine; or, for a current or history table, delete its folder and run `silt sync`"))
 }
