@@ -1,6 +1,7 @@
 //! Feeds and files.
 
 mod delta;
+mod delta_protocol;
 mod files;
 mod order;
 mod parquet_types;

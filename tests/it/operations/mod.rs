@@ -3,6 +3,7 @@
 mod buckets;
 mod engines;
 mod privacy;
+mod properties;
 mod quarantine;
 mod retention;
 mod schedule;
