@@ -7,6 +7,7 @@ use delta_kernel::actions::Metadata;
 use delta_kernel::actions::deletion_vector::DeletionVectorDescriptor;
 use delta_kernel::scan::StatsOptions;
 use delta_kernel::scan::state::{DvInfo, ScanFile};
+use delta_kernel::table_features::Operation;
 use delta_kernel::{Engine, Snapshot, SnapshotRef};
 use delta_kernel_engine::DefaultEngineBuilder;
 use deltalake::kernel::{Add, AddCDCFile, Remove};
@@ -106,8 +107,11 @@ impl Upstream {
         Ok(Some(Self { name: path.to_owned(), store, root: root.to_owned(), url, engine: engine(client) }))
     }
 
+    /// Fails if the table has a feature that the kernel cannot read.
     pub fn latest(&self) -> Result<SnapshotRef> {
-        Ok(Snapshot::builder_for(&self.url).build(self.engine.as_ref())?)
+        let snapshot = Snapshot::builder_for(&self.url).build(self.engine.as_ref())?;
+        snapshot.table_configuration().ensure_operation_supported(Operation::Scan)?;
+        Ok(snapshot)
     }
 
     pub fn at(&self, version: u64) -> Result<SnapshotRef> {
