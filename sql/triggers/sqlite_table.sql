@@ -1,4 +1,3 @@
-BEGIN;
 DROP TRIGGER IF EXISTS {{on_insert}};
 DROP TRIGGER IF EXISTS {{on_update}};
 DROP TRIGGER IF EXISTS {{on_delete}};
@@ -23,4 +22,3 @@ CREATE TRIGGER {{on_update}} AFTER UPDATE ON {{table}} BEGIN
         CASE WHEN 0{{each key: OR OLD.# IS NOT NEW.# COLLATE BINARY}} THEN 'insert' ELSE 'update' END, {{stored_row}}
     FROM {{table}} AS stored WHERE 1{{each address: AND stored.# IS NEW.#}};
 END;
-COMMIT;

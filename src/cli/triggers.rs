@@ -4,14 +4,13 @@ use std::io::Write;
 use std::path::Path;
 
 use crate::config::live::{Server, Url};
-use crate::config::{Config, SourceConfig};
+use crate::config::{Config, SourceConfig, TableConfig};
 use crate::lake::{Lake, Layer, store};
 use crate::query::template::Template;
-use crate::source::live::database::{Address, Column, Database, LOG, Name, Polled, Relation, identifier, literal};
+use crate::source::live::database::watch::{NAME_BYTES_MAX, mysql, postgres, sqlite, trigger_name};
+use crate::source::live::database::{Address, Database, LOG, Name, Polled, Relation, identifier, literal};
+use crate::source::live::origin_of;
 use crate::{Error, Result};
-
-/// PostgreSQL cuts longer names short, and MySQL refuses them.
-const NAME_BYTES_MAX: usize = 63;
 
 macro_rules! template {
     ($name:literal) => {
@@ -59,12 +58,11 @@ pub fn run(options: &Options, config: &Path) -> Result<()> {
                 let statement = Polled::of(&config, source)?.clean_up(&raws)?;
                 statement.unwrap_or_else(|| "-- No row has been ingested by every table yet.".to_owned())
             } else {
-                let known = tables.map(|table| (table.from.clone().unwrap_or(table.name.clone()), table.key.clone()));
                 script(
                     options,
                     &Address::of(&config, source)?,
                     source.table.as_deref().unwrap_or(LOG),
-                    known.collect(),
+                    tables.collect(),
                 )?
             }
         }
@@ -86,72 +84,65 @@ fn chosen_source<'a>(config: &'a Config, name: Option<&str>) -> Result<&'a Sourc
     }
 }
 
-/// `known` has the config's tables, each with its key.
-fn script(
-    options: &Options,
-    address: &Address,
-    log: &str,
-    known: Vec<(String, Option<Vec<String>>)>,
-) -> Result<String> {
+/// `known` has the config's tables.
+fn script(options: &Options, address: &Address, log: &str, known: Vec<&TableConfig>) -> Result<String> {
     let (server, mut database, mut parts) = (address.server()?, address.connect()?, indexmap::IndexSet::new());
+    let database = database.as_mut();
     let tables: Vec<String> = match (options.tables.is_empty(), &options.url) {
         (false, _) => options.tables.clone(),
-        (true, None) => known.iter().map(|(name, _)| name.clone()).collect(),
-        (true, Some(_)) => Relation::all(database.as_mut(), server)?.iter().map(|one| one.name.to_string()).collect(),
+        (true, None) => known.iter().map(|table| origin_of(table).to_owned()).collect(),
+        (true, Some(_)) => Relation::all(database, server)?.iter().map(|one| one.name.to_string()).collect(),
     };
     if tables.is_empty() {
         return Err(Error::config("there is no table to put triggers on").hint("name one: `silt triggers orders`"));
     }
-    let (for_log, for_table) = match server {
-        Server::Postgres => (template!("postgres_log"), template!("postgres_table")),
-        Server::Mysql => (template!("mysql_log"), template!("mysql_table")),
-        _ => (template!("sqlite_log"), template!("sqlite_table")),
-    };
     for table in &tables {
-        let name = with_schema(database.as_mut(), Name::new(server, table))?;
-        let relation =
-            Relation::describe(database.as_mut(), Name::new(server, table)).map(|found| Relation { name, ..found })?;
-        for foreign_key in database.silent_cascades(&relation.name)? {
-            let _ = writeln!(
-                std::io::stderr(),
-                "warning: MySQL fires no trigger when the foreign key `{foreign_key}` cascades to `{table}`, so those \
-                 changes will be missed\nhint: have the application make them, or read the binlog with Debezium"
-            );
-        }
-        let configured =
-            known.iter().find(|(name, _)| name.eq_ignore_ascii_case(table)).and_then(|(_, key)| key.as_ref());
-        let key = key_of(&relation, Some(&options.key).filter(|key| !key.is_empty()).or(configured))?;
+        let relation = Relation::describe(database, server, table)?.with_schema(database)?;
+        let readers: Vec<_> =
+            known.iter().copied().filter(|known| origin_of(known).eq_ignore_ascii_case(table)).collect();
+        let key = key_of(&relation, &options.key, &readers)?;
         let log =
             if options.log_per_table { &format!("{table}_changes") } else { options.log.as_deref().unwrap_or(log) };
-        let log = log_name(database.as_mut(), server, log)?;
-        let template = template_for(database.as_mut(), &relation, &key, &log)?;
-        parts.extend([template.fill(for_log), template.fill(for_table)]);
+        let log = log_name(database, server, log)?;
+        if relation.name == log {
+            return Err(Error::config(format!("`{log}` would be its own log")).hint("name another table with `--log`"));
+        }
+        let template = template_for(&relation.name, &key, &log);
+        parts.extend(match server {
+            Server::Postgres => for_postgres(database, &relation.name, &key, template)?,
+            Server::Mysql => for_mysql(database, &relation, template)?,
+            _ => for_sqlite(database, &relation, &key, template)?,
+        });
     }
     Ok(Vec::from_iter(parts).join("\n\n"))
 }
 
-fn key_of(relation: &Relation, named: Option<&Vec<String>>) -> Result<Vec<String>> {
-    if let Some(names) = named {
-        return names.iter().map(|name| Ok(relation.columns[relation.find(name)?].name.clone())).collect();
+/// Where tables read one source table under different keys, a change to any of those is a change of key.
+fn key_of(relation: &Relation, named: &[String], readers: &[&TableConfig]) -> Result<Vec<String>> {
+    let column = |name: &String| Ok(relation.columns[relation.find(name)?].name.clone());
+    if !named.is_empty() {
+        return named.iter().map(column).collect();
     }
-    let key = relation.primary_key();
-    match key.is_empty() {
-        true => Err(Error::config(format!("`{}` has no primary key", relation.name))
-            .hint("name its key with `--key COLUMN`, or name only the other tables")),
-        false => Ok(key),
+    let mut key = indexmap::IndexSet::new();
+    for table in readers {
+        let (wanted, found) = (table.key.as_deref().unwrap_or_default(), relation.key_of(table));
+        key.extend(if found.len() == wanted.len() {
+            found
+        } else {
+            wanted.iter().map(column).collect::<Result<_>>()?
+        });
     }
-}
-
-/// A trigger cannot count on its caller's schema, and in the log `orders` would pass for `sales.orders`.
-fn with_schema(database: &mut dyn Database, name: Name) -> Result<Name> {
-    match name.schema {
-        Some(_) => Ok(name),
-        None => Ok(Name { schema: database.schema_of(&name)?, ..name }),
+    if readers.iter().any(|table| table.key.is_some()) {
+        return Ok(key.into_iter().collect());
     }
+    Some(relation.primary_key()).filter(|key| !key.is_empty()).ok_or_else(|| {
+        Error::config(format!("`{}` has no primary key", relation.name))
+            .hint("name its key with `--key COLUMN`, or name only the other tables")
+    })
 }
 
 fn log_name(database: &mut dyn Database, server: Server, log: &str) -> Result<Name> {
-    let name = with_schema(database, Name::new(server, log))?;
+    let name = database.with_schema(Name::new(server, log))?;
     if name.table.len() > NAME_BYTES_MAX || name.to_string().contains("$silt$") {
         return Err(Error::config(format!("`{log}` cannot be the name of a log"))
             .hint("choose a short, plain one with `--log`"));
@@ -159,74 +150,93 @@ fn log_name(database: &mut dyn Database, server: Server, log: &str) -> Result<Na
     Ok(name)
 }
 
-fn template_for(database: &mut dyn Database, relation: &Relation, key: &[String], log: &Name) -> Result<Template> {
-    let (name, server) = (&relation.name, relation.name.server);
-    if name.table == log.table && name.schema == log.schema {
-        return Err(Error::config(format!("`{name}` would be its own log")).hint("name another table with `--log`"));
-    }
-    // A trigger belongs to its table in PostgreSQL, and to the schema elsewhere.
-    let in_schema =
-        |table| Name { server, schema: name.schema.clone().filter(|_| server == Server::Mysql), table }.quoted();
-    let trigger_name = |event: &str| {
-        let mut whole = format!("silt_{event}_{}", name.table);
-        if whole.len() > NAME_BYTES_MAX {
-            whole = format!("silt_{event}_{:x}", xxhash_rust::xxh3::xxh3_64(name.table.as_bytes()));
-        }
-        whole
-    };
-    let trigger = |event: &str| in_schema(trigger_name(event));
-    let holders = database.holders_of(&["insert", "update", "delete"].map(trigger_name), name)?;
-    let identity = Some(relation.primary_key()).filter(|key| !key.is_empty()).unwrap_or(vec!["_rowid_".to_owned()]);
-    let has_rowid =
-        server == Server::Sqlite && database.rows(&format!("SELECT _rowid_ FROM {} LIMIT 0", name.quoted())).is_ok();
-    let address = if has_rowid { vec!["_rowid_".to_owned()] } else { identity.clone() };
-    Ok(Template::default()
-        .with_list("holders", holders.into_iter().map(in_schema))
-        .with_list("address", address.iter().map(|column| identifier(server, column)))
-        .with_list("identity", identity.iter().map(|column| identifier(server, column)))
-        .with("stored_row", row_as_json(relation, "stored"))
+/// A trigger belongs to its table in PostgreSQL, and to the schema elsewhere.
+fn beside(table: &Name, name: String) -> String {
+    let schema = table.schema.clone().filter(|_| table.server == Server::Mysql);
+    Name { server: table.server, schema, table: name }.quoted()
+}
+
+fn trigger(event: &str, table: &Name) -> String {
+    beside(table, trigger_name(event, table))
+}
+
+fn template_for(name: &Name, key: &[String], log: &Name) -> Template {
+    Template::default()
         .with("log", log.quoted())
         .with("table", name.quoted())
-        .with("name", literal(server, &name.to_string()))
-        .with_list("key", key.iter().map(|column| identifier(server, column)))
-        .with_list("key_names", key.iter().map(|column| literal(server, column)))
-        .with("old_row", row_as_json(relation, "OLD"))
-        .with("new_row", row_as_json(relation, "NEW"))
-        .with("on_change", trigger("change"))
-        .with("on_insert", trigger("insert"))
-        .with("on_update", trigger("update"))
-        .with("on_delete", trigger("delete"))
-        .with("on_truncate", trigger("truncate")))
+        .with("name", literal(name.server, &name.to_string()))
+        .with_list("key", key.iter().map(|column| identifier(name.server, column)))
+        .with_list("key_names", key.iter().map(|column| literal(name.server, column)))
+        .with("on_change", trigger("change", name))
+        .with("on_commit", trigger("commit", name))
+        .with("on_insert", trigger("insert", name))
+        .with("on_update", trigger("update", name))
+        .with("on_delete", trigger("delete", name))
+        .with("on_truncate", trigger("truncate", name))
 }
 
-/// For the databases that cannot turn a whole row into JSON.
-fn row_as_json(relation: &Relation, image: &str) -> String {
-    let server = relation.name.server;
-    let field = |column: &Column| {
-        let value = format!("{image}.{}", identifier(server, &column.name));
-        if server == Server::Mysql {
-            return format!("\n        {}, {}", literal(server, &column.name), mysql_value(&value, &column.declared));
+/// Each of these gives the SQL for the log, and then that for the table.
+fn for_postgres(database: &mut dyn Database, name: &Name, key: &[String], template: Template) -> Result<[String; 2]> {
+    let is_deferrable = postgres::has_deferrable_key(database, name, key)?;
+    let mut steps = vec![template.fill(template!("postgres_truncate"))];
+    for table in std::iter::once(name.clone()).chain(postgres::heirs(database, name)?) {
+        let template = template.clone().with("table", table.quoted());
+        steps.push(template.fill(template!("postgres_table")));
+        steps.extend(is_deferrable.then(|| template.fill(template!("postgres_commit"))));
+    }
+    Ok([template.fill(template!("postgres_log")), format!("BEGIN;\n{}\nCOMMIT;", steps.join("\n"))])
+}
+
+fn for_mysql(database: &mut dyn Database, relation: &Relation, template: Template) -> Result<[String; 2]> {
+    let name = &relation.name;
+    let holders =
+        mysql::holders_of(database, &["insert", "update", "delete"].map(|event| trigger_name(event, name)), name)?;
+    let template = template
+        .with_list("holders", holders.into_iter().map(|holder| beside(name, holder)))
+        .with("old_row", mysql::row_as_json(relation, "OLD"))
+        .with("new_row", mysql::row_as_json(relation, "NEW"));
+    let cascades = mysql::cascades(database, name)?;
+    let earlier = mysql::cascade_triggers(database, name)?.into_iter().map(|(trigger, ..)| trigger.quoted());
+    let dropped: std::collections::BTreeSet<_> =
+        earlier.chain(cascades.iter().map(|cascade| cascade.trigger(name).quoted())).collect();
+    let mut steps = vec![template.fill(template!("mysql_table"))];
+    steps.extend(dropped.iter().map(|trigger| format!("DROP TRIGGER IF EXISTS {trigger};")));
+    for cascade in cascades {
+        let template = template
+            .clone()
+            .with("trigger", cascade.trigger(name).quoted())
+            .with("event", if cascade.column.is_some() { "UPDATE" } else { "DELETE" })
+            .with("parent", cascade.parent.quoted())
+            .with_list("column", cascade.column.iter().map(|column| identifier(Server::Mysql, column)));
+        steps.push(template.fill(template!("mysql_cascade")));
+    }
+    Ok([template.fill(template!("mysql_log")), steps.join("\n")])
+}
+
+fn for_sqlite(
+    database: &mut dyn Database,
+    relation: &Relation,
+    key: &[String],
+    template: Template,
+) -> Result<[String; 2]> {
+    let name = &relation.name;
+    let identity = Some(relation.primary_key()).filter(|key| !key.is_empty()).unwrap_or(vec!["_rowid_".to_owned()]);
+    let has_rowid = database.rows(&format!("SELECT _rowid_ FROM {} LIMIT 0", name.quoted())).is_ok();
+    let address = if has_rowid { vec!["_rowid_".to_owned()] } else { identity.clone() };
+    let template = template
+        .with_list("address", address.iter().map(|column| identifier(Server::Sqlite, column)))
+        .with_list("identity", identity.iter().map(|column| identifier(Server::Sqlite, column)))
+        .with("stored_row", sqlite::row_as_json(relation, "stored"))
+        .with("old_row", sqlite::row_as_json(relation, "OLD"));
+    let mut steps = vec![template.fill(template!("sqlite_table"))];
+    for (event, images) in [("INSERT", &["NEW"][..]), ("UPDATE", &["NEW", "OLD"])] {
+        let trigger = trigger(&format!("before{}", event.to_lowercase()), name);
+        steps.push(format!("DROP TRIGGER IF EXISTS {trigger};"));
+        let rivals = sqlite::rivals(database, relation, key, images)?;
+        if !rivals.is_empty() {
+            let template = template.clone().with("trigger", trigger).with("event", event).with_list("rivals", rivals);
+            steps.push(template.fill(template!("sqlite_replace")));
         }
-        let name = literal(server, &format!("{}:", serde_json::Value::from(column.name.as_str())));
-        format!("\n        ({name} || {})", Template::default().with("value", value).fill(template!("sqlite_value")))
-    };
-    let fields: Vec<String> = relation.columns.iter().map(field).collect();
-    match server {
-        Server::Mysql => format!("JSON_OBJECT({})", fields.join(",")),
-        _ => format!("'{{' ||{} || '}}'", fields.join(" || ',' ||")),
     }
-}
-
-/// Spells out the types that MySQL's JSON would give in a form of its own, or in the writer's time zone.
-fn mysql_value(value: &str, declared: &str) -> String {
-    match declared {
-        "binary" => format!("CONCAT(_utf8mb4 X'5c78', LOWER(HEX({value})))"),
-        "bit" | "year" => format!("{value} + 0"),
-        "time" | "set" | "enum" => format!("CAST({value} AS CHAR)"),
-        "date" | "datetime" => format!("IF(CAST({value} AS CHAR) LIKE '0000-00-00%', NULL, {value})"),
-        "timestamp" => format!(
-            "CONCAT(TIMESTAMP '1970-01-01 00:00:00' + INTERVAL NULLIF(UNIX_TIMESTAMP({value}), 0) * 1000000 MICROSECOND, 'Z')"
-        ),
-        _ => value.to_owned(),
-    }
+    Ok([template.fill(template!("sqlite_log")), format!("BEGIN;\n{}\nCOMMIT;", steps.join("\n"))])
 }

@@ -4,8 +4,9 @@ use std::path::Path;
 
 use super::keys::Basis;
 use super::{Options, Outline, Table, as_seen_from, unused};
-use crate::config::SourceConfig;
 use crate::config::live::{Server, Url};
+use crate::config::{SourceConfig, TableConfig};
+use crate::source::live::blind_spots;
 use crate::source::live::database::{Address, LOG, Relation};
 use crate::{Error, Result};
 
@@ -59,6 +60,14 @@ pub fn outline(server: Server, folder: &Path, options: &Options<'_>) -> Result<O
         table: Some(LOG.to_owned()),
         ..SourceConfig::default()
     };
+    // They are the same for every table, so the first stands for all.
+    let first = TableConfig { name: tables[0].name.clone(), from: tables[0].from.clone(), ..TableConfig::default() };
+    notes.extend(blind_spots(&source, &first));
+    if server == Server::Mysql {
+        notes.push(
+            "grant this user TRIGGER and PROCESS, so that a sync can see a lost trigger and a TRUNCATE".to_owned(),
+        );
+    }
     Ok(Outline { format: source.format.clone(), tables, notes, sources: vec![source] })
 }
 

@@ -25,7 +25,7 @@ pub fn open(config: &Config, reading: &Reading, raws: &[Option<&Table>]) -> Resu
     match &reading.source {
         source if is_kafka(source) => kafka::open(config, source, raws),
         source if source.has_whole_files() => open_snapshot(config, source, raws),
-        source => Polled::of(config, source)?.open(raws),
+        source => Polled::of(config, source)?.watching(config, raws)?.open(raws),
     }
 }
 
@@ -44,18 +44,42 @@ pub fn copy_of(_config: &Config, source: &SourceConfig, table: &TableConfig) -> 
         return Some(initial.clone());
     }
     let polled = source.table.as_ref()?;
-    // With `op` or `select`, what is polled is a log, or has other columns than the table that it feeds.
-    let holds_rows = source.format == "rows" && source.op.is_none() && source.select.is_none();
     match is_audit(source) {
         true => Some(format!("table:{}", origin_of(table))),
-        false => (holds_rows || source.has_whole_files()).then(|| format!("table:{polled}")),
+        false => (holds_rows(source) || source.has_whole_files()).then(|| format!("table:{polled}")),
     }
+}
+
+/// What can change in a table's source with no sign in the input, each with the command that checks for it.
+pub fn blind_spots(source: &SourceConfig, table: &TableConfig) -> Vec<String> {
+    let Some(polled) = source.table.as_ref().filter(|_| is_polled(source) && !table.is_raw_only()) else {
+        return Vec::new();
+    };
+    let cursor = source.position.iter().flatten().chain(&source.time).next();
+    let (unseen, against) = match cursor {
+        _ if is_audit(source) => (
+            format!("rows that are deleted from the middle of `{polled}` before they are read look like rollbacks"),
+            format!("table:{}", origin_of(table)),
+        ),
+        Some(cursor) if source.op.is_none() => (
+            format!("polling sees no delete from `{polled}`, and no update that leaves `{cursor}` as it was"),
+            if holds_rows(source) { format!("table:{polled}") } else { "EXPORT".to_owned() },
+        ),
+        Some(cursor) => (
+            format!(
+                "polling sees no row of `{polled}` that is deleted before it is read, and no update that leaves `{cursor}` as it was"
+            ),
+            "EXPORT".to_owned(),
+        ),
+        None => return Vec::new(),
+    };
+    vec![format!("{unseen}: check with `silt verify --table {} --against {against}`", table.name)]
 }
 
 /// Returns once every transaction that is now writing to the source's log has ended.
 /// A copy that is taken afterwards holds every change at or below the highest position that was read before.
 pub fn await_writers(config: &Config, source: &SourceConfig) -> Result<()> {
-    match source.table.is_some() && !source.has_whole_files() {
+    match is_polled(source) {
         true => on_own_thread(|| Polled::of(config, source)?.await_writers()),
         false => Ok(()),
     }
@@ -87,8 +111,12 @@ pub fn open_export(
             (Address::new(Url(url.to_owned()), &config.folder), table.to_owned())
         }
     };
+    let polled =
+        is_polled(&reading.source).then(|| Polled::of(config, &reading.source)?.watching(config, raws)).transpose()?;
     let reader = pass::start(INITIAL, raws, move |groups: Vec<pass::Group<bool>>, out| {
         for group in groups.iter().filter(|group| !group.bookmark) {
+            // A copy needs no log. If that cannot be read, the pass over it says so.
+            let _ = polled.as_ref().map(|polled| polled.begin_watching(out));
             database::read_whole(&address, &table, None, &group.tables, out)?;
             out.settle(&group.tables, Ok(Some(true)));
         }
@@ -109,6 +137,15 @@ pub fn lag(config: &Config, source: &SourceConfig, raws: &[Table]) -> Result<Vec
 /// The clients block on a runtime of their own, which cannot be done on another runtime's thread.
 fn on_own_thread<T: Send>(ask: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     std::thread::scope(|scope| scope.spawn(ask).join()).unwrap_or_else(|_| Err(pass::crashed()))
+}
+
+/// With `op` or `select`, what is polled is a log, or has other columns than the table that it feeds.
+fn holds_rows(source: &SourceConfig) -> bool {
+    source.format == "rows" && source.op.is_none() && source.select.is_none()
+}
+
+fn is_polled(source: &SourceConfig) -> bool {
+    source.table.is_some() && !source.has_whole_files()
 }
 
 fn is_audit(source: &SourceConfig) -> bool {

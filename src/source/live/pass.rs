@@ -26,19 +26,23 @@ pub struct Group<B> {
 /// Where a pass puts what it reads.
 pub struct Out {
     chunks: mpsc::SyncSender<Chunk>,
+    /// Where bookmarks are kept.
+    property: &'static str,
     names: HashMap<usize, String>,
     outcome: Outcome,
 }
 
 #[derive(Default)]
 struct Outcome {
-    bookmarks: HashMap<usize, Result<Value>>,
+    /// The properties that each table is to commit.
+    properties: HashMap<usize, Vec<(&'static str, Value)>>,
+    stops: HashMap<usize, Error>,
+    copy_reasons: HashMap<usize, String>,
     restarted: HashSet<usize>,
     notes: Vec<String>,
 }
 
 struct Pass {
-    property: &'static str,
     chunks: mpsc::Receiver<Chunk>,
     thread: Option<JoinHandle<Result<Outcome>>>,
     outcome: Outcome,
@@ -51,7 +55,7 @@ pub fn start<B: DeserializeOwned + Default + PartialEq + Send + 'static>(
     read: impl FnOnce(Vec<Group<B>>, &mut Out) -> Result<()> + Send + 'static,
 ) -> Result<Box<dyn Reader>> {
     let (sender, chunks) = mpsc::sync_channel(CHUNKS_AHEAD);
-    let mut out = Out { chunks: sender, names: HashMap::new(), outcome: Outcome::default() };
+    let mut out = Out { chunks: sender, property, names: HashMap::new(), outcome: Outcome::default() };
     let mut groups: Vec<Group<B>> = Vec::new();
     for (place, raw) in raws.iter().enumerate().filter_map(|(place, raw)| Some((place, (*raw)?))) {
         out.names.insert(place, name_of(raw));
@@ -60,11 +64,11 @@ pub fn start<B: DeserializeOwned + Default + PartialEq + Send + 'static>(
                 Some(group) => group.tables = group.tables.iter().copied().chain([place]).collect(),
                 None => groups.push(Group { bookmark, tables: [place].into() }),
             },
-            Err(error) => drop(out.outcome.bookmarks.insert(place, Err(error))),
+            Err(error) => out.stop(place, error),
         }
     }
     let thread = std::thread::Builder::new().spawn(move || read(groups, &mut out).map(|()| out.outcome))?;
-    Ok(Box::new(Pass { property, chunks, thread: Some(thread), outcome: Outcome::default() }))
+    Ok(Box::new(Pass { chunks, thread: Some(thread), outcome: Outcome::default() }))
 }
 
 impl Out {
@@ -76,11 +80,25 @@ impl Out {
 
     /// Records how a group's reading ended: with a new bookmark, with none, or with what stops its tables.
     pub fn settle(&mut self, tables: &[usize], ended: Result<Option<impl Serialize>>) {
-        if let Some(ended) = ended.and_then(|bookmark| Ok(bookmark.map(serde_json::to_value).transpose()?)).transpose()
-        {
-            let named = |table| ended.clone().map_err(|error| naming(&self.names[&table], error));
-            self.outcome.bookmarks.extend(tables.iter().map(|&table| (table, named(table))));
+        for &table in tables {
+            let bookmark = ended.as_ref().map_err(Error::clone);
+            let kept = bookmark.and_then(|new| new.iter().try_for_each(|new| self.keep(table, self.property, new)));
+            kept.unwrap_or_else(|error| self.stop(table, error));
         }
+    }
+
+    /// Has a table commit a property along with what it has read.
+    pub fn keep(&mut self, table: usize, property: &'static str, value: impl Serialize) -> Result<()> {
+        self.outcome.properties.entry(table).or_default().push((property, serde_json::to_value(value)?));
+        Ok(())
+    }
+
+    pub fn stop(&mut self, table: usize, error: Error) {
+        self.outcome.stops.insert(table, naming(&self.names[&table], error));
+    }
+
+    pub fn needs_copy(&mut self, table: usize, reason: String) {
+        self.outcome.copy_reasons.insert(table, reason);
     }
 
     pub fn note(&mut self, note: String) {
@@ -151,8 +169,14 @@ impl Reader for Pass {
     }
 
     fn bookmark(&mut self, table: usize, raw: &mut Draft) -> Result<bool> {
-        let Some(bookmark) = self.outcome.bookmarks.remove(&table) else { return Ok(false) };
-        raw.set_property(self.property, &bookmark?).map(|()| true)
+        self.outcome.stops.remove(&table).map_or(Ok(()), Err)?;
+        let properties = self.outcome.properties.remove(&table).unwrap_or_default();
+        properties.iter().try_for_each(|(name, value)| raw.set_property(name, value))?;
+        Ok(!properties.is_empty())
+    }
+
+    fn needs_copy(&self, table: usize) -> Option<String> {
+        self.outcome.copy_reasons.get(&table).cloned()
     }
 
     fn log_restarted(&self, table: usize) -> bool {

@@ -1,10 +1,35 @@
 //! Live sources. SQLite needs no server, and Kafka meets librdkafka's mock cluster. `.ci/databases` runs the rest.
 
+macro_rules! for_each_database {
+    ($($test:ident),* $(,)?) => {$(
+        mod $test {
+            #[test]
+            fn sqlite() {
+                super::$test(super::Kind::Sqlite);
+            }
+
+            #[test]
+            #[ignore = "needs PostgreSQL"]
+            fn postgres() {
+                super::$test(super::Kind::Postgres);
+            }
+
+            #[test]
+            #[ignore = "needs MySQL"]
+            fn mysql() {
+                super::$test(super::Kind::Mysql);
+            }
+        }
+    )*};
+}
+
 mod database;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod polling;
 mod servers;
+mod sharing;
+mod unlogged;
 
 use std::time::Duration;
 

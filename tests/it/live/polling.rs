@@ -6,36 +6,15 @@ use std::time::{Duration, Instant};
 use super::database::{AUDIT, Database, Kind, ORDERS, Session};
 use super::{Killer, commits};
 
-macro_rules! for_each_database {
-    ($($test:ident),* $(,)?) => {$(
-        mod $test {
-            #[test]
-            fn sqlite() {
-                super::$test(super::Kind::Sqlite);
-            }
-
-            #[test]
-            #[ignore = "needs PostgreSQL"]
-            fn postgres() {
-                super::$test(super::Kind::Postgres);
-            }
-
-            #[test]
-            #[ignore = "needs MySQL"]
-            fn mysql() {
-                super::$test(super::Kind::Mysql);
-            }
-        }
-    )*};
-}
-
 for_each_database!(
     a_snapshot_is_followed_by_the_stream,
     init_finds_every_keyed_table_and_keeps_no_password,
     awkward_names_stay_names,
     a_table_is_compared_with_its_source_and_no_password_is_shown,
-    a_table_that_has_lost_its_triggers_is_named,
-    triggers_find_every_table_and_name_the_right_spelling,
+    a_live_table_is_compared_at_each_sync,
+    a_resync_gets_past_any_gap,
+    a_table_with_a_dot_in_its_name_is_kept_apart,
+    triggers_find_every_table_and_a_name_in_any_case,
     one_log_feeds_tables_at_different_bookmarks,
     rows_deleted_unread_stop_the_table,
     a_log_that_starts_again_stops_the_table,
@@ -54,15 +33,17 @@ fn a_snapshot_is_followed_by_the_stream(kind: Kind) {
     assert_eq!(db.synced(), ["1,c", "9,Zoë"]);
     assert_eq!(db.silt.sql("SELECT _op FROM raw.orders ORDER BY _position"), ["r", "r", "r", "u", "d", "d", "c"]);
     let before = commits(&db.silt);
-    db.install_triggers(&[]);
     assert_eq!((db.synced().len(), commits(&db.silt)), (2, before));
+    db.install_triggers(&[]);
+    assert_eq!(db.synced(), ["1,c", "9,Zoë"]);
+    assert_eq!(db.silt.sql("SELECT count(*) FROM history.orders"), ["5"]);
 }
 
 fn init_finds_every_keyed_table_and_keeps_no_password(kind: Kind) {
     let db = Database::new(kind, AUDIT, "");
     db.run(&format!("{ORDERS}; CREATE TABLE parts (a int, b int, PRIMARY KEY (a, b)); CREATE TABLE loose (a int)"));
     db.run("INSERT INTO orders VALUES (1, 'a'); INSERT INTO parts VALUES (1, 1), (1, 2)");
-    db.silt.fails(&["init", "--force", &db.url], 0, &["`loose` has no primary key", "silt triggers"]);
+    db.silt.fails(&["init", "--force", &db.url], 0, &["`loose` has no primary key", "silt triggers", "silt verify"]);
     let config = std::fs::read_to_string(db.silt.path("silt.toml")).unwrap();
     assert!(!config.contains("secret"), "{config}");
     if kind != Kind::Sqlite {
@@ -74,14 +55,45 @@ fn init_finds_every_keyed_table_and_keeps_no_password(kind: Kind) {
     assert_eq!(db.silt.sql("SELECT a, b FROM parts"), ["1,2"]);
 }
 
-fn a_table_that_has_lost_its_triggers_is_named(kind: Kind) {
+fn a_live_table_is_compared_at_each_sync(kind: Kind) {
+    let db = Database::new(kind, "format = 'snapshot'\ntable = 'orders'", "key = 'id'\nhistory = true");
+    db.run(&format!("{ORDERS}; INSERT INTO orders VALUES (1, 'a'), (2, 'b'), (3, 'c')"));
+    assert_eq!(db.synced(), ["1,a", "2,b", "3,c"]);
+    db.run("UPDATE orders SET v = 'z' WHERE id = 1; DELETE FROM orders WHERE id = 2");
+    assert_eq!(db.synced(), ["1,z", "3,c"]);
+    assert_eq!(db.silt.sql("SELECT count(*) FROM history.orders"), ["4"]);
+    let before = commits(&db.silt);
+    assert_eq!((db.synced().len(), commits(&db.silt)), (2, before));
+    db.run("DELETE FROM orders");
+    assert!(db.synced().is_empty());
+}
+
+fn a_resync_gets_past_any_gap(kind: Kind) {
     let db = Database::audited(kind);
-    assert!(!db.silt.fails(&["sync"], 0, &[]).contains("triggers"));
-    db.run("ALTER TABLE orders RENAME TO old_orders; CREATE TABLE orders (id int, v text, CONSTRAINT anew PRIMARY KEY (id))");
-    db.silt.fails(&["sync"], 0, &["`orders` has no triggers"]);
+    db.run("INSERT INTO orders VALUES (1, 'a'), (2, 'b')");
+    db.synced();
+    db.run("UPDATE orders SET v = 'unread'; DELETE FROM silt_changes");
+    db.silt.run(&["resync", "--table", "orders"]);
+    db.run("INSERT INTO orders VALUES (3, 'c')");
+    assert_eq!(db.synced(), ["1,unread", "2,unread", "3,c"]);
+    db.run("DROP TABLE silt_changes");
     db.install_triggers(&[]);
-    db.run("INSERT INTO orders VALUES (1, 'a')");
+    db.run("DELETE FROM orders WHERE id = 2");
+    db.silt.run(&["resync", "--table", "orders"]);
+    db.run("UPDATE orders SET v = 'anew' WHERE id = 1");
+    assert_eq!(db.synced(), ["1,anew", "3,c"]);
+    assert_eq!(db.silt.sql("SELECT v FROM history.orders WHERE id = 1 ORDER BY v"), ["a", "anew", "unread"]);
+}
+
+fn a_table_with_a_dot_in_its_name_is_kept_apart(kind: Kind) {
+    let dotted = "[tables.dotted]\nsource = 'shop'\nfrom = 'old.orders'\nkey = 'id'\ninitial = 'table:old.orders'";
+    let db = Database::new(kind, AUDIT, &format!("key = 'id'\n{dotted}"));
+    let name = if kind == Kind::Mysql { "`old.orders`" } else { "\"old.orders\"" };
+    db.run(&format!("{ORDERS}; CREATE TABLE {name} (id int PRIMARY KEY, v text); INSERT INTO {name} VALUES (7, 'x')"));
+    db.install_triggers(&[]);
+    db.run(&format!("INSERT INTO {name} VALUES (8, 'y'); INSERT INTO orders VALUES (1, 'a')"));
     assert_eq!(db.synced(), ["1,a"]);
+    assert_eq!(db.silt.sql("SELECT id, v FROM dotted ORDER BY id"), ["7,x", "8,y"]);
 }
 
 fn a_table_is_compared_with_its_source_and_no_password_is_shown(kind: Kind) {
@@ -108,7 +120,7 @@ fn awkward_names_stay_names(kind: Kind) {
     assert_eq!(db.silt.sql(r#"SELECT "order", "a""`#\'b" FROM orders"#), ["1,x"]);
 }
 
-fn triggers_find_every_table_and_name_the_right_spelling(kind: Kind) {
+fn triggers_find_every_table_and_a_name_in_any_case(kind: Kind) {
     let db = Database::new(kind, AUDIT, "key = 'id'\nfrom = 'ORDERS'");
     db.run(&format!("{ORDERS}; CREATE TABLE items (id int PRIMARY KEY)"));
     // The second time, the log is there and must get no triggers.
@@ -116,9 +128,7 @@ fn triggers_find_every_table_and_name_the_right_spelling(kind: Kind) {
     db.run("INSERT INTO orders VALUES (1, 'a'); INSERT INTO items VALUES (7)");
     db.silt.fails(&["sync"], 0, &["items: 1 events left out"]);
     assert_eq!(db.synced(), ["1,a"]);
-    if kind != Kind::Sqlite {
-        db.silt.fails(&["triggers"], 1, &["`from`", "`orders`"]);
-    }
+    assert!(db.silt.run(&["triggers"]).contains("CREATE TRIGGER"));
 }
 
 fn one_log_feeds_tables_at_different_bookmarks(kind: Kind) {
@@ -183,6 +193,11 @@ fn a_plain_table_is_polled_by_time(kind: Kind) {
     db.run("UPDATE orders SET v = 'same time' WHERE id = 2");
     assert_eq!(db.synced()[1], "2,same time");
     assert_eq!(db.silt.sql("SELECT count(*) FROM raw.orders"), ["5"]);
+    db.run("ALTER TABLE orders ADD tier varchar(9) DEFAULT 'basic'");
+    db.synced();
+    db.run("UPDATE orders SET v = 'after', at = '2020-01-01 12:01:00' WHERE id = 1");
+    assert_eq!(db.synced()[0], "1,after");
+    assert_eq!(db.silt.sql("SELECT DISTINCT tier FROM orders"), ["basic"]);
 }
 
 fn a_long_log_with_sparse_ids_is_read_whole(kind: Kind) {

@@ -82,7 +82,8 @@ fn a_user_who_cannot_see_locks_keeps_every_hole() {
     let db = Database::audited(Kind::Mysql);
     let name = db.url.rsplit('/').next().unwrap();
     let user = &name[..20];
-    db.run(&format!("CREATE USER {user} IDENTIFIED BY 'dummy-secret'; GRANT SELECT ON {name}.* TO {user}"));
+    db.run(&format!("CREATE USER {user} IDENTIFIED BY 'dummy-secret'; GRANT PROCESS ON *.* TO {user}"));
+    db.run(&format!("GRANT SELECT, TRIGGER ON {name}.* TO {user}"));
     configure(&db.silt, &format!("url = '{}'\n{AUDIT}", db.url.replace("silt:", &format!("{user}:"))), "key = 'id'");
     let mut slow = db.session();
     slow.run("BEGIN; INSERT INTO orders VALUES (1, 'slow')");
@@ -114,6 +115,40 @@ fn rows_that_pass_through_each_others_keys_all_arrive() {
     assert_eq!(db.synced(), ["2,b", "3,a", "4,c"]);
     db.run("BEGIN; INSERT INTO orders VALUES (4, 'd'); DELETE FROM orders WHERE v = 'c'; COMMIT");
     assert_eq!(db.synced(), ["2,b", "3,a", "4,d"]);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_key_that_is_taken_before_another_transaction_frees_it_keeps_its_row() {
+    let db = Database::new(Kind::Postgres, AUDIT, "key = 'id'\nhistory = true");
+    db.run("CREATE TABLE orders (id int PRIMARY KEY DEFERRABLE INITIALLY DEFERRED, v text)");
+    db.install_triggers(&[]);
+    db.run("INSERT INTO orders VALUES (1, 'old')");
+    db.synced();
+    let mut taker = db.session();
+    taker.run("BEGIN; INSERT INTO orders VALUES (1, 'new')");
+    db.run("DELETE FROM orders");
+    taker.run("COMMIT");
+    assert_eq!(db.synced(), ["1,new"]);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL and MySQL"]
+fn a_resync_waits_for_a_writer_of_the_log_and_for_no_other() {
+    for kind in SERVERS {
+        let db = Database::audited(kind);
+        db.run("CREATE TABLE other (id int)");
+        let (mut slow, mut elsewhere) = (db.session(), db.session());
+        elsewhere.run("BEGIN; INSERT INTO other VALUES (1)");
+        slow.run("BEGIN; INSERT INTO orders VALUES (1, 'slow')");
+        db.run("INSERT INTO orders VALUES (2, 'quick')");
+        let mut resync = db.silt.command(&["resync", "--table", "orders"]).spawn().unwrap();
+        std::thread::sleep(std::time::Duration::from_secs(3));
+        assert!(resync.try_wait().unwrap().is_none());
+        slow.run("COMMIT");
+        assert!(resync.wait().unwrap().success());
+        assert_eq!(db.synced(), ["1,slow", "2,quick"]);
+    }
 }
 
 #[test]
@@ -150,8 +185,8 @@ fn a_key_of_an_unusual_type_fails_no_write() {
         ));
         db.install_triggers(&[]);
         db.run("INSERT INTO orders VALUES ('a', 'new')");
-        // PostgreSQL has no `=` for a domain over an enum, so that row cannot be looked up.
-        assert!(db.synced() == ["a,fixed"] || key == "odd");
+        // PostgreSQL has no `=` for a domain over an enum, so that row cannot be looked up, and comes from a copy.
+        assert_eq!(db.synced(), ["a,fixed"]);
     }
 }
 
@@ -199,18 +234,6 @@ fn tables_of_one_name_in_two_schemas_are_never_mixed() {
 }
 
 #[test]
-#[ignore = "needs MySQL"]
-fn a_cascade_that_fires_no_trigger_is_named() {
-    let db = Database::audited(Kind::Mysql);
-    db.run(
-        "CREATE TABLE items (id int PRIMARY KEY, parent int,
-         CONSTRAINT of_order FOREIGN KEY (parent) REFERENCES orders (id) ON DELETE CASCADE)",
-    );
-    db.silt.fails(&["triggers", "items"], 0, &["warning", "`of_order`"]);
-    assert_eq!(db.silt.fails(&["triggers", "orders"], 0, &[]), "");
-}
-
-#[test]
 #[ignore = "needs PostgreSQL"]
 fn a_value_has_one_hash_in_the_snapshot_and_in_the_log() {
     let table = "key = 'id'\ninitial = 'table:orders'\nmask = { v = 'hash' }";
@@ -246,6 +269,9 @@ fn logins_and_certificates_are_checked_and_no_password_is_shown() {
 /// Each column is a type and a value in the database, then in the warehouse.
 fn check_types(kind: Kind, columns: &[[&str; 4]]) {
     let db = Database::new(kind, AUDIT, "key = 'id'\ninitial = 'table:orders'");
+    if kind == Kind::Postgres {
+        db.run("CREATE EXTENSION hstore; CREATE DOMAIN price AS numeric(5,2)");
+    }
     let list = |part: &dyn Fn(usize) -> String| (0..columns.len()).map(part).collect::<Vec<_>>().join(", ");
     let insert = |id| db.run(&format!("INSERT INTO orders VALUES ({id}, {})", list(&|place| columns[place][1].into())));
     db.run(&format!(
@@ -288,6 +314,11 @@ fn postgres_types_are_exact() {
             ["timestamptz", "'2026-01-02 09:00:00'", "Timestamp(µs, UTC)", "2026-01-02T00:00:00Z"],
             ["int[]", "'{1,2}'", "Utf8", "[1,2]"],
             ["jsonb", "'{\"a\": \"b c\"}'", "Utf8", "{a:b c}"],
+            ["jsonb", "'\"a b\"'", "Utf8", "a b"],
+            ["jsonb", "'null'", "Utf8", "null"],
+            ["json", r#"'{"b": 1e2, "a": "\u0000 \" ", "a": 2}'"#, "Utf8", r"{b:1e2,a:\u0000 \ ,a:2}"],
+            ["hstore", "'a=>1'", "Utf8", "a=>1"],
+            ["price", "1", "Decimal128(5, 2)", "1.00"],
             ["interval", "'1 day'", "Utf8", "1 day"],
         ],
     );
@@ -311,6 +342,8 @@ fn mysql_types_are_exact() {
             ["timestamp(3)", "'2026-01-02 09:00:00.5'", "Timestamp(µs, UTC)", "2026-01-02T00:00:00.500Z"],
             ["time", "'-100:00:00'", "Utf8", "-100:00:00"],
             ["json", "'{\"a\": \"b c\"}'", "Utf8", "{a:b c}"],
+            ["json", "'\"a b\"'", "Utf8", "a b"],
+            ["json", "'null'", "Utf8", "null"],
             ["enum('a','b')", "'b'", "Utf8", "b"],
         ],
     );

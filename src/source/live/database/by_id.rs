@@ -11,9 +11,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Poll;
+use super::poll::{self, Poll};
 use crate::config::live::OnGap;
-use crate::source::Input;
 use crate::source::live::pass::Out;
 use crate::{Error, Result};
 
@@ -159,7 +158,8 @@ impl Scan<'_, '_> {
     /// Sends the rows in some sorted ranges. With `room`, returns the ids that were missing, and stops
     /// early, which it tells by `false`, when they make that many holes.
     fn ranges(&mut self, ranges: &[Range], room: Option<usize>) -> Result<(Vec<Range>, bool)> {
-        let (cursor, Poll { database, relation, cursor: place, time, .. }) = (self.poll.cursor(), &mut *self.poll);
+        let (cursor, Poll { database, relation, watches, cursor: place, time, .. }) =
+            (self.poll.cursor(), &mut *self.poll);
         // Ids to come, in reverse so that the lowest are cheap to take off.
         let mut ahead: Vec<Range> = ranges.iter().rev().copied().collect();
         let (mut missing, mut has_room, mut more) = (Vec::new(), true, true);
@@ -188,8 +188,8 @@ impl Scan<'_, '_> {
                 let last_id = parse(last[*place].as_deref().unwrap_or_default())?;
                 self.last = Some((last_id, time.and_then(|time| last[time].clone())));
                 self.rows += taken as u64;
-                let input = Input::named(format!("{} from id {first_id}", relation.name));
-                self.out.send(input, 1, page.head(taken).body(relation)?, self.tables)
+                let name = format!("{} from id {first_id}", relation.name);
+                poll::send(&page.head(taken), &name, relation, watches, self.tables, self.out)
             })?;
             more = fetched > QUERY_ROWS;
         }
@@ -243,6 +243,11 @@ impl Progress {
 
     pub fn unread(&self, column: &str) -> String {
         any_of(&self.holes().chain([(self.last.saturating_add(1), i64::MAX)]).collect::<Vec<_>>(), column)
+    }
+
+    /// The rows that were read on the way here.
+    pub fn read_since(&self, from: Option<&Self>, column: &str) -> String {
+        format!("{} AND {column} <= {}", from.map_or("1 = 1".to_owned(), |from| from.unread(column)), self.last)
     }
 
     fn last_row(&self, poll: &mut Poll<'_>) -> Result<Option<Vec<Option<String>>>> {

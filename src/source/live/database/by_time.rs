@@ -11,14 +11,16 @@ use serde::{Deserialize, Serialize};
 use siphasher::sip::SipHasher13;
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::Poll;
-use super::page::Page;
+use super::page::{Kind, Page};
+use super::poll::Poll;
 use crate::change::time::{self, SECOND, Unit};
+use crate::change::types;
 use crate::config::live::Server;
 use crate::source::live::pass::Out;
 use crate::{Error, Result};
 
 const LOOK_BACK_SECONDS: i64 = 300;
+const DAY_SECONDS: i64 = 86_400;
 const SLOTS: i64 = 100;
 /// The slot of rows that have no time. It never leaves the window.
 const NO_TIME: i64 = i64::MIN;
@@ -45,7 +47,9 @@ pub fn read(
 ) -> Result<Option<Progress>> {
     let look_back = poll.source.look_back.map_or(LOOK_BACK_SECONDS, |span| span.as_secs().min(1 << 34) as i64);
     let slots = Slots::new(poll, (look_back / SLOTS).max(1));
-    let latest = poll.database.value(&poll.relation.aggregate(&format!("MAX({})", poll.cursor()), "1 = 1"))?;
+    let newest_first = format!("{0} IS NOT NULL ORDER BY {0} DESC LIMIT 1", poll.cursor());
+    let latest =
+        poll.database.value(&poll.relation.aggregate(&poll.relation.columns[poll.cursor].selected, &newest_first))?;
     let count = latest.as_ref().and_then(|latest| latest.parse::<f64>().ok()).filter(|count| count.is_finite());
     let per_second = count.map(|count| match Unit::of_recent(count as i64) {
         Unit::Millis => 1_000,
@@ -99,13 +103,18 @@ impl Progress {
 
 fn since(poll: &Poll<'_>, seconds: i64, per_second: Option<i64>) -> String {
     let column = poll.cursor();
+    let from = |seconds| {
+        format!("{column} >= '{}'", chrono::DateTime::from_timestamp(seconds, 0).unwrap_or_default().naive_utc())
+    };
     match (per_second, poll.relation.name.server) {
         (Some(per_second), _) => format!("{column} >= {}", seconds.saturating_mul(per_second)),
         // Times are text there, in several spellings. One that SQLite cannot read is left for us to judge.
         (None, Server::Sqlite) => format!("COALESCE(unixepoch({column}) >= {seconds}, 1)"),
-        (None, _) => {
-            format!("{column} >= '{}'", chrono::DateTime::from_timestamp(seconds, 0).unwrap_or_default().naive_utc())
+        // The first test is in the session's time zone, and is only there for the index.
+        (None, Server::Mysql) if poll.relation.columns[poll.cursor].kind == Kind::Of(types::timestamptz()) => {
+            format!("({} AND UNIX_TIMESTAMP({column}) >= {seconds})", from(seconds - DAY_SECONDS))
         }
+        (None, _) => from(seconds),
     }
 }
 

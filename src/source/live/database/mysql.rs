@@ -17,9 +17,8 @@ use crate::{Error, Result};
 
 const ROWS_PER_WAIT: usize = 256;
 /// Each query must see all that has committed before it, and no more.
-const SESSION: &str = "SET NAMES utf8mb4; SET time_zone = '+00:00', autocommit = 1, net_write_timeout = 600; \
-                       SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED, READ ONLY; \
-                       /*!80003 SET information_schema_stats_expiry = 0 */";
+const BEGIN: &str = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; START TRANSACTION READ ONLY";
+const END: &str = "ROLLBACK AND NO CHAIN NO RELEASE";
 /// The threads that are writing. The query's own lock shows that locks are being recorded at all.
 const LOCKS: &str = "
     SELECT IF(lock_type = 'SHARED_READ', 'own', owner_thread_id) FROM performance_schema.metadata_locks
@@ -27,6 +26,8 @@ const LOCKS: &str = "
       AND (lock_type NOT IN ('SHARED', 'SHARED_HIGH_PRIO', 'SHARED_READ') OR object_name = 'metadata_locks')";
 /// After a restart it holds the locks of prepared transactions, whose own threads are gone.
 const MAIN_THREAD: &str = "1";
+/// The server's code for a table that may not be read whole.
+const DENIED: &str = "ERROR 1142";
 
 pub struct Mysql {
     /// Always there, until it is taken to say goodbye.
@@ -52,7 +53,7 @@ impl Mysql {
                 .with_danger_accept_invalid_certs(!tls.verifies)
                 .with_danger_skip_domain_validation(!tls.verifies)
         }));
-        let mut session = client.connect(async {
+        let session = client.connect(async {
             match Conn::new(if tls.mode == SslMode::Disable { plain.clone() } else { encrypted }).await {
                 Err(mysql_async::Error::Driver(DriverError::NoClientSslFlagFromServer))
                     if tls.mode == SslMode::Prefer =>
@@ -62,27 +63,35 @@ impl Mysql {
                 other => other,
             }
         })?;
-        client.wait(session.query_drop(SESSION))?;
-        Ok(Self { session: Some(session), client })
+        let mut mysql = Self { session: Some(session), client };
+        mysql.check_defaults()?;
+        Ok(mysql)
     }
-}
 
-impl Drop for Mysql {
-    /// Otherwise the server counts and logs an aborted connection.
-    fn drop(&mut self) {
-        let _ = self.session.take().map(|session| self.client.connect(session.disconnect()));
+    fn check_defaults(&mut self) -> Result<()> {
+        let defaults =
+            "SELECT @@sql_select_limit, @@character_set_client, @@character_set_connection, @@character_set_results";
+        let defaults: Vec<String> = self.values(&format!("{defaults} LIMIT 1"))?;
+        let Some((limit, character_sets)) = defaults.split_first() else { return Ok(()) };
+        if *limit != u64::MAX.to_string() {
+            return Err(Error::stopped(format!(
+                "the server's `sql_select_limit` ends every answer at {limit} rows, which like row-level security would give only part of a table"
+            ))
+            .hint("run SET GLOBAL sql_select_limit = DEFAULT, or take it out of `init_connect`"));
+        }
+        // Only repeats what the login asked for, where the server has overruled it.
+        match character_sets.iter().all(|set| set == "utf8mb4") {
+            true => Ok(()),
+            false => self.run("SET NAMES utf8mb4"),
+        }
     }
-}
 
-/// The condition that picks a table out of one of the server's own.
-fn is_table(table: &Name) -> String {
-    let schema = table.schema.as_ref().map_or("DATABASE()".to_owned(), |schema| literal(Server::Mysql, schema));
-    format!("table_schema = {schema} AND table_name = {}", literal(Server::Mysql, &table.table))
-}
+    fn run(&mut self, sql: &str) -> Result<()> {
+        self.client.wait(self.session.as_mut().ok_or_else(closed)?.query_drop(sql))
+    }
 
-impl Database for Mysql {
-    fn query(&mut self, sql: &str, each: EachPage<'_>) -> Result<()> {
-        let session = self.session.as_mut().ok_or_else(|| Error::storage("the connection is closed"))?;
+    fn stream(&mut self, sql: &str, each: EachPage<'_>) -> Result<()> {
+        let session = self.session.as_mut().ok_or_else(closed)?;
         let rows = self.client.wait(session.query_stream::<Row, _>(sql))?;
         let (mut rows, mut pager) = (std::pin::pin!(rows.fuse()), Pager::new(Server::Mysql, each));
         loop {
@@ -102,10 +111,41 @@ impl Database for Mysql {
             }
         }
     }
+}
+
+fn closed() -> Error {
+    Error::storage("the connection is closed")
+}
+
+impl Drop for Mysql {
+    /// Otherwise the server counts and logs an aborted connection.
+    fn drop(&mut self) {
+        let _ = self.session.take().map(|session| self.client.connect(session.disconnect()));
+    }
+}
+
+/// The condition that picks a table out of one of the server's own.
+pub fn is_table(table: &Name) -> String {
+    let schema = table.schema.as_ref().map_or("DATABASE()".to_owned(), |schema| literal(Server::Mysql, schema));
+    format!("table_schema = {schema} AND table_name = {}", literal(Server::Mysql, &table.table))
+}
+
+/// A TIMESTAMP as a DATETIME in UTC, whatever the session's time zone is. The zero date is null.
+pub fn utc(value: &str) -> String {
+    format!("TIMESTAMP '1970-01-01 00:00:00' + INTERVAL NULLIF(UNIX_TIMESTAMP({value}), 0) * 1000000 MICROSECOND")
+}
+
+impl Database for Mysql {
+    fn query(&mut self, sql: &str, each: EachPage<'_>) -> Result<()> {
+        self.run(BEGIN)?;
+        let streamed = self.stream(sql, each);
+        let ended = self.run(END);
+        streamed.and(ended)
+    }
 
     fn tables(&mut self) -> Result<Vec<String>> {
         self.values(
-            "SELECT table_name FROM information_schema.tables
+            "SELECT IF(table_name LIKE '%.%', CONCAT(table_schema, '.', table_name), table_name) FROM information_schema.tables
              WHERE table_schema = DATABASE() AND table_type = 'BASE TABLE' ORDER BY 1",
         )
     }
@@ -114,42 +154,22 @@ impl Database for Mysql {
         self.value("SELECT DATABASE()")
     }
 
-    fn silent_cascades(&mut self, table: &Name) -> Result<Vec<String>> {
-        self.values(&format!(
-            "SELECT constraint_name
-             FROM (SELECT r.*, constraint_schema AS table_schema FROM information_schema.referential_constraints r) k
-             WHERE {} AND (delete_rule IN ('CASCADE', 'SET NULL') OR update_rule IN ('CASCADE', 'SET NULL'))",
-            is_table(table)
-        ))
-    }
-
-    /// Triggers are shown only to those who may change them, so it takes sight of one of ours to know.
-    fn lacks_triggers(&mut self, table: &Name) -> Result<bool> {
-        let schema = table.schema.as_ref().map_or("DATABASE()".to_owned(), |schema| literal(Server::Mysql, schema));
-        let holders = self.values(&format!(
-            "SELECT event_object_table FROM information_schema.triggers
-             WHERE trigger_schema = {schema} AND trigger_name LIKE 'silt%'"
-        ))?;
-        Ok(!holders.is_empty() && !holders.iter().any(|holder| holder.eq_ignore_ascii_case(&table.table)))
-    }
-
-    fn holders_of(&mut self, triggers: &[String], table: &Name) -> Result<Vec<String>> {
-        let quoted = |text: &String| literal(Server::Mysql, text);
-        self.values(&format!(
-            "SELECT DISTINCT event_object_table FROM information_schema.triggers
-             WHERE trigger_schema = {} AND trigger_name IN ({}) AND event_object_table <> {}",
-            table.schema.as_ref().map_or("DATABASE()".to_owned(), quoted),
-            triggers.iter().map(quoted).collect::<Vec<_>>().join(", "),
-            quoted(&table.table)
-        ))
-    }
-
     fn columns(&mut self, table: &Name) -> Result<Vec<Column>> {
         let rows = self.rows(&format!(
-            "SELECT column_name, data_type, column_type, column_key, numeric_precision, numeric_scale
+            "SELECT column_name, data_type, column_type, column_key, COALESCE(numeric_precision, datetime_precision), numeric_scale
              FROM information_schema.columns WHERE {} ORDER BY ordinal_position",
             is_table(table)
         ))?;
+        // The catalog leaves out the columns that this user may not read, but `*` is refused.
+        if !rows.is_empty() {
+            self.rows(&format!("SELECT * FROM {} LIMIT 0", table.quoted())).map_err(|error| {
+                match error.message().contains(DENIED) {
+                    true => Error::stopped(format!("column-level security would give only part of `{table}`"))
+                        .hint("grant SELECT on the whole table and use `exclude`, or poll a view of the columns"),
+                    false => error,
+                }
+            })?;
+        }
         let column = |row: Vec<Option<String>>| {
             let [name, declared, full, key, precision, scale] =
                 std::array::from_fn(|field| row[field].clone().unwrap_or_default());
@@ -163,6 +183,7 @@ impl Database for Mysql {
                 ("bit", _) => format!("{quoted} + 0"),
                 // Sent as it is, a float has only six digits.
                 ("float", _) => format!("{quoted} + 0e0"),
+                ("timestamp", _) => format!("CAST({} AS DATETIME({}))", utc(&quoted), precision.parse().unwrap_or(6)),
                 (_, Kind::Of(DataType::Binary)) => format!("HEX({quoted})"),
                 _ => quoted,
             };
@@ -195,9 +216,21 @@ impl Database for Mysql {
         self.value(&format!("SELECT COUNT(*) FROM {} LOCK IN SHARE MODE", table.quoted())).map(|_| true)
     }
 
+    /// From the table's definition, since the catalog's figure may be a day old.
     fn last_id(&mut self, table: &Name, _column: &str) -> Result<Option<i64>> {
-        let sql = format!("SELECT auto_increment FROM information_schema.tables WHERE {}", is_table(table));
-        Ok(self.integer(&sql)?.map(|next| next - 1))
+        let counted = format!(
+            "SELECT 1 FROM information_schema.columns WHERE {} AND extra LIKE '%auto_increment%'",
+            is_table(table)
+        );
+        if self.value(&counted)?.is_none() {
+            return Ok(None);
+        }
+        let definition = self.values(&format!("SHOW CREATE TABLE {}", table.quoted()))?.pop().unwrap_or_default();
+        let Some(options) = definition.lines().find(|line| line.starts_with(") ") && line.contains("ENGINE=")) else {
+            return Ok(None);
+        };
+        let next = options.split(' ').find_map(|option| option.strip_prefix("AUTO_INCREMENT=")).unwrap_or("1");
+        Ok(next.parse::<i64>().ok().map(|next| next - 1))
     }
 }
 

@@ -3,7 +3,7 @@
 use arrow::datatypes::DataType;
 use futures::{StreamExt, TryStreamExt};
 use tokio_postgres::SimpleQueryMessage;
-use tokio_postgres::types::{self as pg, Type};
+use tokio_postgres::types::Type;
 
 use super::client::{Client, Settings};
 use super::page::{Kind, Pager};
@@ -13,9 +13,11 @@ use crate::config::live::Server;
 use crate::{Error, Result};
 
 const ROWS_PER_WAIT: usize = 256;
-/// Fixes how values are spelt, whatever the server's defaults are.
-const SESSION: &str = "SET TimeZone = 'UTC'; SET DateStyle = 'ISO'; SET IntervalStyle = 'postgres'; \
-                       SET bytea_output = 'hex'; SET extra_float_digits = 3; SET default_transaction_read_only = on";
+/// Goes before each query, with which it makes one transaction. It fixes how values are spelt, whatever the server's
+/// defaults are, and has a query fail if row-level security would hide rows from it.
+const SETTINGS: &str = "SET TRANSACTION READ ONLY; SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO'; \
+                        SET LOCAL IntervalStyle = 'postgres'; SET LOCAL bytea_output = 'hex'; \
+                        SET LOCAL extra_float_digits = 3; SET LOCAL row_security = off";
 /// `nextval` and every write take this lock until their transaction ends, even before it has an id of its own.
 /// A null stands for writers that cannot be followed: a standby sees none, and a restart renames prepared ones.
 const WRITERS: &str = "
@@ -24,7 +26,7 @@ const WRITERS: &str = "
     WHERE l.mode = 'RowExclusiveLock' AND c.relkind IN ('r', 'p', 'S') AND d.datname = current_database()";
 /// A partition's changes are logged as its parent's.
 const TABLES: &str = "
-    SELECT CASE WHEN pg_table_is_visible(c.oid) AND count(*) OVER (PARTITION BY lower(relname)) = 1
+    SELECT CASE WHEN pg_table_is_visible(c.oid) AND strpos(relname, '.') = 0 AND count(*) OVER (PARTITION BY lower(relname)) = 1
         THEN relname::text ELSE nspname || '.' || relname END
     FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
     WHERE relkind IN ('r', 'p') AND NOT relispartition AND nspname !~ '^(pg_|information_schema$)'
@@ -47,17 +49,26 @@ impl Postgres {
         let (session, connection) =
             client.connect(config.ssl_mode(settings.tls.mode).connect(settings.tls.for_postgres()?))?;
         client.spawn(connection);
-        client.wait(session.batch_execute(SESSION))?;
         Ok(Self { session, client })
     }
 }
 
 impl Database for Postgres {
     fn query(&mut self, sql: &str, each: EachPage<'_>) -> Result<()> {
-        let messages = self.client.wait(self.session.simple_query_raw(sql))?;
+        let messages = self.client.wait(self.session.simple_query_raw(&format!("{SETTINGS}; {sql}")))?;
         let (mut messages, mut pager) = (std::pin::pin!(messages.fuse()), Pager::new(Server::Postgres, each));
         loop {
-            let some: Vec<_> = self.client.wait(messages.as_mut().take(ROWS_PER_WAIT).try_collect())?;
+            let mut hides_rows = false;
+            let some = messages.as_mut().take(ROWS_PER_WAIT).inspect_err(|error| {
+                hides_rows = error.as_db_error().and_then(|error| error.routine()) == Some("check_enable_rls");
+            });
+            let some: Vec<_> = self.client.wait(some.try_collect()).map_err(|error| match hides_rows {
+                true => {
+                    Error::stopped(format!("row-level security would give only part of a table: {}", error.message()))
+                        .hint("read as the table's owner, or run ALTER ROLE ... BYPASSRLS")
+                }
+                false => error,
+            })?;
             if some.is_empty() {
                 return pager.flush();
             }
@@ -83,45 +94,38 @@ impl Database for Postgres {
         ))
     }
 
+    /// From the catalog, since a prepared statement would stay on a connection that a pool shares.
     fn columns(&mut self, table: &Name) -> Result<Vec<Column>> {
-        let class = format!("to_regclass({})", literal(Server::Postgres, &table.quoted()));
-        if self.value(&format!("SELECT {class}"))?.is_none() {
-            return Ok(Vec::new());
-        }
-        let key = self.rows(&format!(
-            "SELECT attname FROM pg_index JOIN pg_attribute ON attrelid = indrelid AND attnum = ANY (indkey[0:indnkeyatts - 1])
-             WHERE indrelid = {class} AND indisprimary"
+        let this: &mut dyn Database = self;
+        let rows = this.texts(&format!(
+            "WITH RECURSIVE typed (relation, number, name, type, size) AS (
+                 SELECT attrelid, attnum, attname, atttypid, atttypmod FROM pg_attribute
+                 WHERE attrelid = {} AND attnum > 0 AND NOT attisdropped
+                 UNION ALL SELECT relation, number, name, typbasetype, typtypmod
+                 FROM typed JOIN pg_type t ON t.oid = type WHERE typtype = 'd')
+             SELECT name, typname, type, size, typcategory = 'A' OR typtype = 'c', EXISTS (
+                 SELECT FROM pg_index WHERE indrelid = relation AND indisprimary AND number = ANY (indkey[0:indnkeyatts - 1]))
+             FROM typed JOIN pg_type t ON t.oid = type WHERE typtype <> 'd' ORDER BY number",
+            class_of(table)
         ))?;
-        let statement = self.client.wait(self.session.prepare(&format!("SELECT * FROM {}", table.quoted())))?;
-        let column = |column: &tokio_postgres::Column| {
-            let (name, quoted) = (column.name().to_owned(), identifier(Server::Postgres, column.name()));
-            let is_nested = matches!(column.type_().kind(), pg::Kind::Array(_) | pg::Kind::Composite(_));
+        let column = |[name, declared, type_id, size, is_nested, in_key]: [String; 6]| {
+            let (quoted, is_nested) = (identifier(Server::Postgres, &name), is_nested == "t");
+            let base = type_id.parse().ok().and_then(Type::from_oid).unwrap_or(Type::TEXT);
             Column {
-                declared: column.type_().name().to_owned(),
-                in_primary_key: key.iter().flatten().flatten().any(|part| *part == name),
-                kind: if is_nested { Kind::Json } else { kind_of(column) },
-                selected: if is_nested { format!("to_jsonb({quoted})") } else { quoted },
                 name,
+                declared,
+                in_primary_key: in_key == "t",
+                kind: if is_nested { Kind::Json } else { kind_of(&base, size.parse().unwrap_or(-1)) },
+                selected: if is_nested { format!("to_jsonb({quoted})") } else { quoted },
             }
         };
-        Ok(statement.columns().iter().map(column).collect())
+        Ok(rows.into_iter().map(column).collect())
     }
 
     fn writers(&mut self, only: Option<&Name>) -> Result<Option<Vec<String>>> {
-        let only = only.map(|table| format!("AND c.oid = to_regclass({})", literal(Server::Postgres, &table.quoted())));
+        let only = only.map(|table| format!("AND c.oid = {}", class_of(table)));
         let sql = format!("{WRITERS} {} UNION SELECT NULL WHERE pg_is_in_recovery()", only.unwrap_or_default());
         Ok(self.rows(&sql)?.into_iter().flatten().collect())
-    }
-
-    fn lacks_triggers(&mut self, table: &Name) -> Result<bool> {
-        // By name and not as a `regclass`, which needs rights on the schema.
-        let name = literal(Server::Postgres, &table.table);
-        let schema = table.schema.as_ref().map_or("nspname".to_owned(), |schema| literal(Server::Postgres, schema));
-        let triggers = self.integer(&format!(
-            "SELECT sum((SELECT count(*) FROM pg_trigger WHERE tgrelid = pg_class.oid AND NOT tgisinternal))
-             FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace WHERE relname = {name} AND nspname = {schema}"
-        ))?;
-        Ok(triggers == Some(0))
     }
 
     fn last_id(&mut self, table: &Name, column: &str) -> Result<Option<i64>> {
@@ -142,8 +146,19 @@ impl Database for Postgres {
     }
 }
 
-fn kind_of(column: &tokio_postgres::Column) -> Kind {
-    Kind::Of(match *column.type_() {
+/// The SQL for a table's oid, or null. A `regclass` would need rights on the schema.
+pub fn class_of(table: &Name) -> String {
+    let in_schema = |schema: &String| format!("nspname = {}", literal(Server::Postgres, schema));
+    format!(
+        "(SELECT named.oid FROM pg_class named JOIN pg_namespace space ON space.oid = named.relnamespace
+          WHERE named.relname = {} AND named.relkind IN ('r', 'p', 'v', 'm', 'f') AND {})",
+        literal(Server::Postgres, &table.table),
+        table.schema.as_ref().map_or("pg_table_is_visible(named.oid)".to_owned(), in_schema)
+    )
+}
+
+fn kind_of(base: &Type, modifier: i64) -> Kind {
+    Kind::Of(match *base {
         Type::BOOL => DataType::Boolean,
         Type::INT2 => DataType::Int16,
         Type::INT4 => DataType::Int32,
@@ -157,7 +172,7 @@ fn kind_of(column: &tokio_postgres::Column) -> Kind {
         Type::JSON | Type::JSONB => return Kind::Json,
         Type::NUMERIC => {
             // Four more than the precision and scale in sixteen bits each, or -1 if there are none.
-            let size = i64::from(column.type_modifier()) - 4;
+            let size = modifier - 4;
             return Kind::decimal(size >> 16, size & 0xffff);
         }
         _ => DataType::Utf8,

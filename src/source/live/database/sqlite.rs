@@ -70,12 +70,6 @@ impl Database for Sqlite {
         Ok(rows.into_iter().map(column).collect())
     }
 
-    fn lacks_triggers(&mut self, table: &Name) -> Result<bool> {
-        let table = literal(Server::Sqlite, &table.table);
-        let kinds = self.values(&format!("SELECT type FROM sqlite_master WHERE tbl_name = {table} COLLATE NOCASE"))?;
-        Ok(!kinds.is_empty() && kinds.iter().all(|kind| kind != "trigger"))
-    }
-
     /// There is one writer at a time, so ids commit in order.
     fn writers(&mut self, _only: Option<&Name>) -> Result<Option<Vec<String>>> {
         Ok(Some(Vec::new()))
