@@ -154,7 +154,8 @@ pub fn cell(value: Json<'_>) -> Result<Cell<'_>> {
             Cell { kind: if is_number { Kind::Number } else { Kind::Text }, text: inner.text() }
         }
         "$date" => {
-            let millis = inner.get("$numberLong").unwrap_or(inner).integer().and_then(|millis| Unit::Millis.exact(millis));
+            let millis =
+                inner.get("$numberLong").unwrap_or(inner).integer().and_then(|millis| Unit::Millis.exact(millis));
             let instant = millis.or_else(|| time::parse_known(inner.raw(), time::UTC));
             // Inference reads bare text as a time, and a string as text.
             instant.map_or(Cell::of_json(value), |instant| Cell {

@@ -147,6 +147,20 @@ fn tombstones_delete_and_metadata_is_there_for_the_asking() {
 }
 
 #[test]
+fn a_tombstone_deletes_where_it_is_the_only_sign_of_a_delete() {
+    let kafka = Kafka::new(1);
+    let silt = project(&kafka.source(DEBEZIUM), "key = 'id'");
+    let message = |key: &'static str| BaseRecord::to("orders").key(key.as_bytes());
+    kafka.send(message(r#"{"id":1}"#).payload(&br#"{"id":1,"v":"a","__op":"c"}"#[..]));
+    kafka.send(message(r#"{"id":2}"#).payload(&br#"{"id":2,"v":"b","__op":"c"}"#[..]));
+    assert_eq!(synced(&silt), ["1,a", "2,b"]);
+    kafka.send(message(r#"{"id":1}"#));
+    assert_eq!(synced(&silt), ["2,b"]);
+    kafka.send(message("2"));
+    silt.fails(&["sync"], 1, &["orders/0:3", "tombstone"]);
+}
+
+#[test]
 fn a_bad_message_is_named_by_its_offset() {
     for bad in [&b"{\"op\":"[..], b"", b"[1,2]", b"{\"a\":\"\xff\"}", b"\0\0\0\0\x01abc"] {
         let kafka = Kafka::new(1);

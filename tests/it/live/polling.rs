@@ -116,7 +116,7 @@ fn awkward_names_stay_names(kind: Kind) {
     db.run(&format!("CREATE TABLE {table} ({columns})"));
     db.install_triggers(&[]);
     db.run(&format!("INSERT INTO {table} VALUES (1, 'x')"));
-    db.silt.run(&["sync"]);
+    assert!(!db.silt.fails(&["sync"], 0, &[]).contains("triggers"));
     assert_eq!(db.silt.sql(r#"SELECT "order", "a""`#\'b" FROM orders"#), ["1,x"]);
 }
 

@@ -283,7 +283,8 @@ fn check_types(kind: Kind, columns: &[[&str; 4]]) {
     // The triggers' first row comes in the same run as the snapshot, and their second after it.
     for id in [2, 3] {
         insert(id);
-        db.silt.run(&["sync"]);
+        // A copy would hide what the triggers log.
+        assert!(!db.silt.fails(&["sync"], 0, &[]).contains("triggers"));
     }
     let stored = |place| {
         db.silt

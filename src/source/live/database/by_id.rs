@@ -11,8 +11,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::poll::{self, Poll};
+use super::poll::Poll;
 use crate::config::live::OnGap;
+use crate::source::Input;
 use crate::source::live::pass::Out;
 use crate::{Error, Result};
 
@@ -158,8 +159,7 @@ impl Scan<'_, '_> {
     /// Sends the rows in some sorted ranges. With `room`, returns the ids that were missing, and stops
     /// early, which it tells by `false`, when they make that many holes.
     fn ranges(&mut self, ranges: &[Range], room: Option<usize>) -> Result<(Vec<Range>, bool)> {
-        let (cursor, Poll { database, relation, watches, cursor: place, time, .. }) =
-            (self.poll.cursor(), &mut *self.poll);
+        let (cursor, Poll { database, relation, log, cursor: place, time, .. }) = (self.poll.cursor(), &mut *self.poll);
         // Ids to come, in reverse so that the lowest are cheap to take off.
         let mut ahead: Vec<Range> = ranges.iter().rev().copied().collect();
         let (mut missing, mut has_room, mut more) = (Vec::new(), true, true);
@@ -189,7 +189,13 @@ impl Scan<'_, '_> {
                 self.last = Some((last_id, time.and_then(|time| last[time].clone())));
                 self.rows += taken as u64;
                 let name = format!("{} from id {first_id}", relation.name);
-                poll::send(&page.head(taken), &name, relation, watches, self.tables, self.out)
+                let parts = match log {
+                    Some(log) => log.deal(&page.head(taken), self.tables)?,
+                    None => vec![(page.head(taken), self.tables.clone())],
+                };
+                parts
+                    .iter()
+                    .try_for_each(|(page, tables)| self.out.send(Input::named(&name), 1, page.body(relation)?, tables))
             })?;
             more = fetched > QUERY_ROWS;
         }

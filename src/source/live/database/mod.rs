@@ -3,6 +3,7 @@
 mod by_id;
 mod by_time;
 mod client;
+mod log;
 mod mysql;
 mod name;
 mod page;

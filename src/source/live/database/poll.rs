@@ -1,21 +1,20 @@
 //! A source that polls a table for its new rows.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use super::page::{Kind, Page};
-use super::watch::{Checked, Logged, UNLOGGED, Watch};
+use super::log::Log;
+use super::page::Kind;
+use super::watch::{Checked, Logged, Watch};
 use super::{Address, Database, Relation, by_id, by_time};
 use crate::change::columns::folded;
-use crate::config::live::Server;
 use crate::config::{Config, SourceConfig};
 use crate::lake::Table;
+use crate::source::Reader;
 use crate::source::live::pass::{self, Group, Out};
 use crate::source::live::{holds_rows, is_audit};
-use crate::source::{Input, Reader};
 use crate::{Error, Result};
 
 const PROPERTY: &str = "silt.polled";
@@ -45,7 +44,9 @@ pub(super) struct Poll<'a> {
     pub database: Box<dyn Database>,
     pub relation: Relation,
     pub source: &'a SourceConfig,
-    pub watches: &'a HashMap<usize, Watch>,
+    /// Set if it is the log of our triggers.
+    pub log: Option<Log>,
+    watches: &'a HashMap<usize, Watch>,
     /// The column that rises.
     pub cursor: usize,
     /// The column of change times.
@@ -70,9 +71,10 @@ impl Polled {
 
     /// Records the source tables as they are before their first copy.
     pub(crate) fn begin_watching(&self, out: &mut Out) -> Result<()> {
-        let mut poll = self.connect()?;
         let places: Vec<usize> = self.watches.keys().copied().collect();
-        poll.for_each_watch(&places, Logged::default(), out, Watch::begin);
+        if !places.is_empty() {
+            self.connect()?.for_each_watch(&places, out, Watch::begin);
+        }
         Ok(())
     }
 
@@ -92,7 +94,10 @@ impl Polled {
             column.kind = Kind::Of(arrow::datatypes::DataType::Utf8);
         }
         let (cursor, time) = (relation.find(cursor)?, time.and_then(|time| relation.find(time).ok()));
-        Ok(Poll { database, relation, source, watches: &self.watches, cursor, time })
+        let log = (is_audit && relation.is_log())
+            .then(|| Log::new(database.as_mut(), &relation, &self.watches))
+            .transpose()?;
+        Ok(Poll { database, relation, source, log, watches: &self.watches, cursor, time })
     }
 
     pub(crate) fn open(self, raws: &[Option<&Table>]) -> Result<Box<dyn Reader>> {
@@ -208,22 +213,22 @@ impl Poll<'_> {
             true => (None, by_time::read(self, bookmark.times.as_ref(), tables, out)?),
             false => (by_id::read(self, bookmark.ids.as_ref(), tables, out)?, None),
         };
-        let logged = match ids.as_ref().filter(|_| is_audit(self.source) && self.relation.is_log()) {
+        let logged = match ids.as_ref().filter(|_| self.log.is_some()) {
             Some(ids) => {
                 let read = ids.read_since(bookmark.ids.as_ref(), &self.cursor());
                 Logged::of(self.database.as_mut(), &self.relation, &read)?
             }
             None => Logged::default(),
         };
-        self.for_each_watch(tables, logged, out, Watch::check);
-        Ok((ids.is_some() || times.is_some()).then(|| Bookmark { of: Some(self.subject()), ids, times }))
+        let has_news = ids.is_some() || times.is_some();
+        self.for_each_watch(tables, out, |watch, pass, place, out| watch.check(pass, &logged, has_news, place, out));
+        Ok(has_news.then(|| Bookmark { of: Some(self.subject()), ids, times }))
     }
 
     /// A table that is polled by its id may be an outbox that is emptied, so no copy of it is taken unasked.
     fn for_each_watch(
         &mut self,
         places: &[usize],
-        logged: Logged,
         out: &mut Out,
         each: impl Fn(&Watch, &mut Checked<'_>, usize, &mut Out) -> Result<()>,
     ) {
@@ -232,46 +237,11 @@ impl Poll<'_> {
             return;
         }
         let (server, on_gap) = (self.relation.name.server, self.source.on_gap);
-        let mut pass = Checked { database: self.database.as_mut(), server, log, logged, on_gap };
+        let mut pass = Checked { database: self.database.as_mut(), server, log, on_gap };
         for &place in places {
             if let Some(Err(error)) = self.watches.get(&place).map(|watch| each(watch, &mut pass, place, out)) {
                 out.stop(place, error);
             }
         }
     }
-}
-
-/// Sends a page of a polled table that may be our own log.
-pub(super) fn send(
-    page: &Page,
-    name: &str,
-    relation: &Relation,
-    watches: &HashMap<usize, Watch>,
-    tables: &Arc<[usize]>,
-    out: &Out,
-) -> Result<()> {
-    let send = |page: &Page, tables: &Arc<[usize]>| out.send(Input::named(name), 1, page.body(relation)?, tables);
-    if !relation.is_log() {
-        return send(page, tables);
-    }
-    let [names, operations] = [relation.find("table_name")?, relation.find("operation")?];
-    let text = |row, column| page.text(row, column).unwrap_or_default().trim_matches('"');
-    let is_event = |row| text(row, operations) != UNLOGGED;
-    // The format would take the table `a.b` for `b` in the schema `a`, so only the table that asks for it is given it.
-    let has_schemas = relation.name.server != Server::Sqlite;
-    let is_dotted = |row| text(row, names).matches('.').count() > usize::from(has_schemas);
-    let rows = || 0..page.len();
-    if !rows().any(is_dotted) {
-        return send(&page.filter(rows().map(is_event).collect())?, tables);
-    }
-    for &table in tables.iter() {
-        let origin = watches.get(&table).map(|watch| watch.origin().to_lowercase()).unwrap_or_default();
-        let is_own = |row| {
-            let name = text(row, names).to_lowercase();
-            name == origin || (has_schemas && name.split_once('.').is_some_and(|(_, table)| table == origin))
-        };
-        let page = page.filter(rows().map(|row| is_event(row) && (!is_dotted(row) || is_own(row))).collect())?;
-        send(&page, &[table].into())?;
-    }
-    Ok(())
 }

@@ -139,7 +139,14 @@ impl Watch {
     }
 
     /// After a pass, so that a copy which it asks for holds all that the pass has read.
-    pub fn check(&self, pass: &mut Checked<'_>, place: usize, out: &mut Out) -> Result<()> {
+    pub fn check(
+        &self,
+        pass: &mut Checked<'_>,
+        logged: &Logged,
+        has_news: bool,
+        place: usize,
+        out: &mut Out,
+    ) -> Result<()> {
         let (origin, log) = (&self.origin, pass.log);
         let Some((relation, survey)) = self.survey(pass.database, pass.server, log)? else {
             if self.known.is_some() {
@@ -156,12 +163,14 @@ impl Watch {
             return Ok(());
         }
         let name = relation.name.to_string().to_lowercase();
-        let entries: Vec<&Entry> = pass.logged.0.iter().filter(|entry| entry.table.to_lowercase() == name).collect();
+        let entries: Vec<&Entry> = logged.0.iter().filter(|entry| entry.table.to_lowercase() == name).collect();
         if let Some((what, cure)) = survey.triggers.fault(origin, !entries.is_empty(), out) {
             if !relation.has_over(pass.database, COPIED_ROWS_MAX)? {
                 self.ask_for_copy(place, out, what);
             } else if pass.on_gap == OnGap::Stop {
-                return Err(Error::stopped(what).hint(cure));
+                return Err(
+                    Error::stopped(what).hint(format!("{cure}; then run `silt resync --table {}`", self.table.name))
+                );
             }
         }
         let mut change = self.known.as_ref().and_then(|known| survey.change_since(known));
@@ -172,8 +181,8 @@ impl Watch {
         if let Some(change) = change {
             self.ask_for_copy(place, out, format!("`{origin}` {change}"));
         }
-        let (now, is_held) = (survey.fingerprint(), self.exists || !entries.is_empty() || log.is_none());
-        match is_held && !self.is_being_copied && self.known.as_ref() != Some(&now) {
+        let now = survey.fingerprint();
+        match (self.exists || has_news) && !self.is_being_copied && self.known.as_ref() != Some(&now) {
             true => out.keep(place, PROPERTY, now),
             false => Ok(()),
         }
@@ -191,7 +200,6 @@ pub struct Checked<'a> {
     pub server: Server,
     /// The audit log, if that is what was polled.
     pub log: Option<&'a Relation>,
-    pub logged: Logged,
     pub on_gap: OnGap,
 }
 

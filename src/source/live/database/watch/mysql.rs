@@ -29,7 +29,7 @@ pub(super) fn survey(
     // The time is that of the last ALTER, and so shows a column that was dropped and added again.
     let columns = database.values(&format!(
         "SELECT CONCAT_WS(' ', column_name, column_type) FROM information_schema.columns WHERE {0}
-         UNION ALL SELECT CAST(UNIX_TIMESTAMP(create_time) AS CHAR) FROM information_schema.tables WHERE {0} AND create_options = ''",
+         UNION ALL SELECT CAST(UNIX_TIMESTAMP(create_time) AS CHAR) FROM information_schema.tables WHERE {0}",
         is_table(name)
     ))?;
     columns.iter().for_each(|text| survey.add(Subject::Columns, text, false));
