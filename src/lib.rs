@@ -54,3 +54,4 @@ pub use self::error::{Error, ErrorKind, Result};
 pub use self::job::{Project, Report, TableReport};
 pub use self::merge::Counts;
 pub use self::query::verify::Difference;
+pub use self::raw::drift::SchemaChange;

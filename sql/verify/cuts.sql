@@ -1,4 +1,5 @@
 -- Step 2: a truncate, or the end of a complete snapshot, deletes each row that it finds.
+-- A resync, whose position ends in `r0`, is always complete.
 WITH deliveries AS (
     SELECT _clears_below AS log_position, _changed_at AS changed_at, ends_snapshot,
         _clears_below || ' ' || CASE WHEN ends_snapshot THEN '~' ELSE lpad(CAST(_arrival AS VARCHAR), 19, '0') END AS ordinal,
@@ -7,7 +8,7 @@ WITH deliveries AS (
             ORDER BY _clears_below, _arrival
         ) AS delivery
     FROM (SELECT *, _clears_below LIKE '%0' AS ends_snapshot FROM received WHERE _clears_below IS NOT NULL)
-    WHERE CASE WHEN ends_snapshot THEN {{applies_snapshot_ends}} ELSE {{applies_truncates}} END
+    WHERE CASE WHEN ends_snapshot THEN {{applies_snapshot_ends}} OR _clears_below LIKE '%r0' ELSE {{applies_truncates}} END
 ),
 cuts AS (
     -- The end of a snapshot spares the snapshot's own rows, so it reaches only the events before them.

@@ -24,6 +24,6 @@ SELECT {{each column: #, }}
     _op AS op, _position AS log_position, _changed_at AS changed_at,
     -- Sorts by position, and then in the order of ingest.
     _position || ' ' || lpad(CAST(_arrival AS VARCHAR), 19, '0') AS ordinal,
-    false AS is_cut
+    false AS is_cut, has_image
 FROM deliveries
 WHERE NOT is_repeat

@@ -17,7 +17,9 @@ pub const UNSENT: &str = "_unsent";
 pub const LSN: &str = "_lsn";
 /// Set on a truncate and on the event that completes a snapshot: keys last seen below it are gone.
 pub const CLEARS_BELOW: &str = "_clears_below";
-/// How values of inferred type were written, where their type would print them otherwise.
+/// What an event said of its part in a snapshot, from which its position can be worked out again.
+pub const SNAPSHOT: &str = "_snapshot";
+/// Only in raw tables from format version 1.
 pub const SPELLING: &str = "_spelling";
 pub const DELETED: &str = "_deleted";
 pub const END_POSITION: &str = "_end_position";
@@ -26,7 +28,7 @@ pub const VALID_TO: &str = "_valid_to";
 pub const IS_CURRENT: &str = "_is_current";
 
 pub const OF_RAW: [&str; 11] =
-    [OP, POSITION, CHANGED_AT, BATCH_ID, ARRIVAL, INPUT, LINE, UNSENT, LSN, CLEARS_BELOW, SPELLING];
+    [OP, POSITION, CHANGED_AT, BATCH_ID, ARRIVAL, INPUT, LINE, UNSENT, LSN, CLEARS_BELOW, SNAPSHOT];
 pub const OF_HISTORY: [&str; 5] = [POSITION, END_POSITION, VALID_FROM, VALID_TO, IS_CURRENT];
 
 /// The field of one of our own columns.
@@ -42,7 +44,7 @@ pub fn field(name: &str) -> Field {
 
 pub fn is_ours(name: &str) -> bool {
     name.starts_with('_')
-        && OF_RAW.iter().chain(&OF_HISTORY).chain(&[DELETED]).any(|ours| ours.eq_ignore_ascii_case(name))
+        && OF_RAW.iter().chain(&OF_HISTORY).chain(&[DELETED, SPELLING]).any(|ours| ours.eq_ignore_ascii_case(name))
 }
 
 /// The name that a source column is stored under. Applying this twice changes nothing more.

@@ -3,6 +3,8 @@
 //! `02d900.d870.2` is epoch `0`, phase `2`, the fields 900 and 870, and step `2`. A field ends in `.`,
 //! and a run of digits or letters starts with a letter that gives its length, so 9 sorts before 10.
 
+use std::borrow::Cow;
+
 use super::Op;
 use super::number::Number;
 use super::time::{self, Instant};
@@ -41,6 +43,8 @@ impl Step {
 const EPOCHS: &[u8] = b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
 /// How many times a log may start again.
 pub const RESTARTS_MAX: usize = EPOCHS.len() - 1;
+const RESYNC_DIGITS: usize = 18;
+const RESYNC_END: &str = "r0";
 /// The longest run whose length fits in one letter.
 const SHORT_RUN_MAX: usize = 24;
 
@@ -205,14 +209,41 @@ pub fn before_stream(position: &str) -> String {
 /// The same position in the stream. With `floor`, which is one encoded field, its first field is no lower.
 pub fn in_stream(position: &str, floor: Option<&str>) -> String {
     let (epoch, rest) = (position.get(..1).unwrap_or_default(), position.get(2..).unwrap_or_default());
-    let (first, rest) = rest.split_at(rest.find('.').map_or(0, |end| end + 1));
+    let (first, rest) = rest.split_at(first_field(rest).len());
     format!("{epoch}{}{}{rest}", char::from(Phase::Stream as u8), first.max(floor.unwrap_or_default()))
 }
 
-/// The same position in the epoch that `micros` falls in, given the sorted times of the restarts.
-pub fn in_epoch(position: &str, restarts: &[i64], micros: i64) -> String {
-    let epoch = if is_in(position, Phase::Export) { 0 } else { restarts.partition_point(|&start| start <= micros) };
-    format!("{}{}", char::from(EPOCHS[epoch.min(RESTARTS_MAX)]), position.get(1..).unwrap_or_default())
+/// The same position in another epoch.
+pub fn in_epoch(position: Cow<'_, str>, epoch: usize) -> Cow<'_, str> {
+    match char::from(EPOCHS[epoch.min(RESTARTS_MAX)]) {
+        letter if position.starts_with(letter) => position,
+        letter => format!("{letter}{}", position.get(1..).unwrap_or_default()).into(),
+    }
+}
+
+/// The first of some encoded fields.
+pub fn first_field(fields: &str) -> &str {
+    &fields[..fields.find('.').map_or(0, |end| end + 1)]
+}
+
+/// The lowest position with the same first field, which in most logs says the transaction.
+pub fn start_of_transaction(position: &str) -> &str {
+    first_field(position)
+}
+
+/// A place for a snapshot, above every step of this position and below any other that is higher.
+pub fn just_after(position: &str) -> String {
+    format!("{}3.0", stem(position))
+}
+
+/// The same for a resync. Of two that follow one event, the later is higher.
+pub fn of_resync(highest: &str, micros: i64) -> String {
+    let earlier = highest.strip_suffix(RESYNC_END).and_then(|rest| rest.get(..rest.len().checked_sub(RESYNC_DIGITS)?));
+    format!("{}3{micros:0RESYNC_DIGITS$}{RESYNC_END}", stem(earlier.unwrap_or(highest)))
+}
+
+pub fn is_resync(position: &str) -> bool {
+    position.ends_with(RESYNC_END)
 }
 
 #[cfg(test)]
@@ -235,7 +266,9 @@ mod tests {
         assert_eq!(of(&["1A/2B00", "0x002A"]), "02c1A:e2B00.c2A.2");
         assert_eq!(of(&["1970-01-01 00:00:01.0000005"]), "02h1000000:5.2");
         assert_eq!(of(&[&"7".repeat(30)]), format!("02z0030{}.2", "7".repeat(30)));
-        assert_eq!(in_epoch("02b1.2", &[5, 9], 7), "12b1.2");
+        assert_eq!(in_epoch("02b1.2".into(), 1), "12b1.2");
+        assert_eq!(just_after("02b1.1"), "02b1.3.0");
+        assert_eq!(of_resync(&of_resync("02b1.2", 5), 7), "02b1.3000000000000000007r0");
         assert_eq!(in_stream("02b7.b7.2", Some("b9.")), "02b9.b7.2");
     }
 

@@ -38,6 +38,22 @@ pub enum Command {
     Sync {
         #[command(flatten)]
         tables: Tables,
+        /// Let a snapshot delete more rows than `max_deletes` allows
+        #[arg(long)]
+        accept_deletes: bool,
+    },
+    /// Bring a table back in line with its source by a fresh full copy, and keep its history
+    #[command(after_help = "Example:\n  silt resync --table orders --from orders.csv")]
+    Resync {
+        /// The table to copy
+        #[arg(long, value_name = "NAME")]
+        table: String,
+        /// A full export to copy, in place of the live source
+        #[arg(long, value_name = "PATH")]
+        from: Option<String>,
+        /// Let the copy delete more rows than `max_deletes` allows
+        #[arg(long)]
+        accept_deletes: bool,
     },
     /// Append new input to the raw tables
     #[command(after_help = "Example:\n  cat events.jsonl | silt ingest --source shop -")]

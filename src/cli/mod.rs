@@ -42,7 +42,10 @@ fn run(arguments: &Arguments) -> Result<ExitCode> {
     };
     let on = |tables: &Tables| open()?.only(&tables.table);
     let report = match &arguments.command {
-        Command::Sync { tables } => on(tables)?.sync(),
+        Command::Sync { tables, accept_deletes } => on(tables)?.accepting_deletes(*accept_deletes).sync(),
+        Command::Resync { table, from, accept_deletes } => {
+            open()?.only(&[table])?.accepting_deletes(*accept_deletes).resync(from.as_deref())?
+        }
         Command::Ingest { tables, source, retry_rejected: true, .. } => {
             operations::retry_rejected(on(tables)?, source.as_deref())?
         }

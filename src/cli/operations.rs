@@ -76,7 +76,10 @@ fn schedule(project: Project, metrics: Option<&str>, json: bool) -> Result<ExitC
     let mut last_notes = Vec::new();
     scheduler.run(|report| {
         let is_news = |table: &crate::TableReport| {
-            table.error.is_some() || table.read > Some(0) || table.merged.is_some_and(|counts| counts.events > 0)
+            table.error.is_some()
+                || !table.schema_changes.is_empty()
+                || table.read > Some(0)
+                || table.merged.is_some_and(|counts| counts.events > 0)
         };
         let has_new_notes =
             !report.notes.is_empty() && std::mem::replace(&mut last_notes, report.notes.clone()) != report.notes;

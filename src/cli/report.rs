@@ -14,6 +14,10 @@ pub fn print(report: &Report, json: bool) {
     let mut lines = Vec::new();
     if !json {
         lines.extend(report.tables.iter().filter_map(summary));
+        let drift = |table: &TableReport| -> Vec<_> {
+            table.schema_changes.iter().map(|change| format!("{}: {change}", table.table)).collect()
+        };
+        lines.extend(report.tables.iter().flat_map(drift));
         lines.extend(
             report
                 .unrouted

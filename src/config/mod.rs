@@ -13,7 +13,9 @@ use serde::Deserialize;
 
 pub use self::column_type::{ColumnType, DecimalText};
 pub use self::source::{DateOrder, OnError, Quotes, SourceConfig};
-pub use self::table::{Deletes, Mask, NullKeeps, Schedule, SchemaChanges, Snapshots, TableConfig, Truncates, Write};
+pub use self::table::{
+    Deletes, Mask, MaxDeletes, NullKeeps, Schedule, SchemaChanges, Snapshots, TableConfig, Truncates, Write,
+};
 use crate::error::suggest;
 use crate::{Error, Result};
 

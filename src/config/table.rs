@@ -27,6 +27,8 @@ pub struct TableConfig {
     pub initial: Option<String>,
     pub snapshots: Option<Snapshots>,
     #[serde(default)]
+    pub max_deletes: MaxDeletes,
+    #[serde(default)]
     pub history: bool,
     #[serde(default, deserialize_with = "names")]
     pub track: Option<Vec<String>>,
@@ -92,6 +94,46 @@ impl Default for NullKeeps {
     }
 }
 
+/// The share of a table, in percent, that one full copy may delete. An export that failed halfway looks whole.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub struct MaxDeletes(f64);
+
+impl MaxDeletes {
+    pub const ANY: Self = Self(100.0);
+    /// So few rows may always go.
+    const ROWS_FREE: u64 = 100;
+
+    pub fn check(self, deletes: u64, rows: u64) -> Result<()> {
+        match deletes > Self::ROWS_FREE && deletes as f64 * 100.0 > rows as f64 * self.0 {
+            true => Err(Error::stopped(format!(
+                "it would delete {deletes} of the table's {rows} rows, which is over {}%",
+                self.0
+            ))
+            .hint(
+                "if the export is whole, run again with `--accept-deletes`, or raise `max_deletes`; if not, replace it",
+            )),
+            false => Ok(()),
+        }
+    }
+}
+
+impl Default for MaxDeletes {
+    fn default() -> Self {
+        Self(50.0)
+    }
+}
+
+impl TryFrom<String> for MaxDeletes {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let percent = text.trim().strip_suffix('%').and_then(|number| number.trim().parse().ok());
+        let share = percent.filter(|percent| (0.0..=100.0).contains(percent));
+        share.map(Self).ok_or_else(|| format!("`{text}` is not a share such as \"50%\""))
+    }
+}
+
 #[derive(Clone, Debug)]
 pub enum Schedule {
     Every(Duration),
@@ -135,6 +177,13 @@ impl TableConfig {
     /// What a map such as `types` or `mask` says of this column.
     pub fn setting_for<'a, T>(&self, map: &'a BTreeMap<String, T>, column: &str) -> Option<&'a T> {
         map.iter().find(|(name, _)| self.column_id(name) == self.column_id(column)).map(|(_, value)| value)
+    }
+
+    /// Whether a setting that is about one column names this one.
+    pub fn mentions(&self, column: &str) -> bool {
+        let keeps = if let NullKeeps::Columns(names) = &self.null_keeps { &names[..] } else { &[] };
+        let lists = [&self.key, &self.track, &self.untracked].into_iter().flatten().flatten();
+        self.hides(column) || self.lists(lists.chain(keeps).chain(self.types.keys()), column)
     }
 
     pub fn hides(&self, column: &str) -> bool {

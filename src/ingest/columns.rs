@@ -1,174 +1,206 @@
-//! A table's source columns, as they grow and widen with each run of changes.
+//! A table's source columns and their types. A type is fixed by its first commit, and then only widens without loss.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, StringArray};
-use arrow::datatypes::{DataType, Field, Schema};
+use arrow::array::{Array, ArrayRef, RecordBatch};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use indexmap::IndexMap;
 
-use super::prepare::Prepared;
+use super::fit::is_code;
+use crate::change::columns::folded;
 use crate::change::time::Tz;
-use crate::change::{types, unsent};
-use crate::config::TableConfig;
+use crate::change::types;
 use crate::format::typing::{Cells, Evidence, Kind, Reading};
 use crate::format::{Changes, Column, Faults, Values, check_width, local};
-use crate::raw::{RawState, source_fields};
+use crate::lake::Draft;
+use crate::raw::source_fields;
 use crate::{Error, Result};
 
-/// By lowercase name, since Delta ignores case.
-pub struct Columns(IndexMap<String, Field>);
+#[derive(Clone, PartialEq)]
+pub struct Known {
+    pub field: Field,
+    /// `None` once a schema or the config has declared the type.
+    pub evidence: Option<Evidence>,
+    /// An earlier commit gave it a type.
+    pub is_fixed: bool,
+}
 
-impl Columns {
-    pub fn of(raw: &Schema) -> Self {
-        Self(source_fields(raw).map(|field| (field.name().to_lowercase(), field.as_ref().clone())).collect())
+/// By lowercase name, since Delta ignores case.
+#[derive(Clone, Default)]
+pub struct Columns(IndexMap<String, Known>);
+
+impl Known {
+    pub fn name(&self) -> &String {
+        self.field.name()
     }
 
-    pub fn fields(&self) -> impl Iterator<Item = &Field> {
+    pub fn data_type(&self) -> &DataType {
+        self.field.data_type()
+    }
+
+    /// A column that has held only nulls is in no file, so that giving it a type rewrites nothing.
+    pub fn is_untyped(&self) -> bool {
+        self.evidence.is_some_and(Evidence::is_empty)
+    }
+
+    pub fn is_json(&self) -> bool {
+        self.evidence.is_some_and(Evidence::is_mixed)
+    }
+
+    /// Whether its stored values are the same values under `later`, so that a cast converts them.
+    pub fn widens_to(&self, later: &Self) -> bool {
+        let is_text = |column: &Self| *column.data_type() == DataType::Utf8;
+        let is_declared = self.evidence.is_none();
+        self.is_untyped() || (self.is_json() == later.is_json() && (is_declared || is_text(self) == is_text(later)))
+    }
+
+    /// Takes in values with no declared type. Says `false` if they came too early to be checked against the one that
+    /// the column now has.
+    fn infer(&mut self, cells: &Cells, evidence: Evidence) -> Result<bool> {
+        let Some(known) = self.evidence else { return Ok(evidence.is_empty() || *self.data_type() == DataType::Utf8) };
+        let all = known.and(evidence);
+        if all.is_text() && !known.is_text() {
+            local::ambiguity(cells).map_or(Ok(()), Err)?;
+            if self.is_fixed && !all.is_mixed() && !all.is_long_numbers() {
+                return Err(Error::stopped("holds values that fit its type one by one, but no one type together"));
+            }
+        }
+        self.evidence = Some(all);
+        self.field.set_data_type(all.data_type());
+        Ok(true)
+    }
+
+    /// Takes in values of a declared type. Says `false` if this run's earlier values must be checked against it.
+    fn declare(&mut self, values: &dyn Array) -> Result<bool> {
+        let (old, new) = (self.data_type(), values.data_type());
+        let clash = || Error::stopped(format!("was {} and is now {}", types::name(old), types::name(new)));
+        let data_type = match self.evidence {
+            // Inference only stood in for the declaration.
+            Some(evidence) if !self.is_fixed || (evidence.is_text() && !evidence.is_mixed()) => new.clone(),
+            Some(evidence) if *new == DataType::Utf8 && evidence.has_lost_spelling() => {
+                return Err(clash().hint(
+                    "raw does not keep how its values were written: set it to \"text\" in `types`, run `silt rebuild`, \
+                     and restore their spelling with `silt resync`",
+                ));
+            }
+            _ if values.null_count() == values.len() => types::widest(old, new).unwrap_or_else(|| old.clone()),
+            _ => types::widest(old, new).ok_or_else(clash)?,
+        };
+        let has_unchecked_values = !self.is_fixed && self.evidence.is_some() && !self.is_untyped();
+        self.field.set_data_type(data_type);
+        self.evidence = None;
+        Ok(!has_unchecked_values)
+    }
+
+    /// Values in this column's type.
+    pub fn read(&self, values: &Values, zone: Tz) -> Result<ArrayRef> {
+        let mut faults = Faults::new();
+        let array = match values {
+            Values::Typed(array) => types::convert(array, self.data_type()),
+            Values::Cells(cells, _) if self.is_json() => Ok(Arc::new(cells.to_json()) as ArrayRef),
+            Values::Cells(cells, _) => Reading::Plain(self.data_type().clone()).read(cells, zone, &mut faults),
+        };
+        faults.pop().map_or(array, |(_, fault)| Err(fault)).map_err(|error| self.explain(error))
+    }
+
+    /// Stored values of this column as `later` reads them.
+    fn retype(&self, stored: &ArrayRef, later: &Self, zone: Tz) -> Result<ArrayRef> {
+        let kind = self.evidence.and_then(|evidence| evidence.document_kinds().next()).unwrap_or(Kind::Bare);
+        let cells = Cells::of_text(types::to_text(stored)?, kind);
+        if later.data_type().is_numeric() && cells.iter().any(|(_, text)| is_code(text)) {
+            let loss = format!("holds codes such as 007, and is now {}", types::name(later.data_type()));
+            return Err(self.explain(Error::stopped(loss)));
+        }
+        later.read(&Values::Cells(cells, None), zone)
+    }
+
+    fn explain(&self, error: Error) -> Error {
+        lossy(error.at(format!("column `{}`", self.name())))
+    }
+}
+
+impl Columns {
+    pub fn of(raw: &Schema, inferred: &BTreeMap<String, Evidence>) -> Self {
+        let known = |field: &Field| {
+            let evidence = inferred.get(field.name()).copied();
+            Known { field: field.clone(), evidence, is_fixed: !evidence.is_some_and(Evidence::is_open) }
+        };
+        Self(source_fields(raw).map(|field| (field.name().to_lowercase(), known(field))).collect())
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Known> {
         self.0.values()
     }
 
-    pub fn has(&self, id: &str) -> bool {
-        self.0.contains_key(id)
+    pub fn get(&self, name: &str) -> Option<&Known> {
+        self.0.get(&folded(name))
     }
 
-    /// Stops at a row that has new columns in place of just as many hidden ones of the row before, as it would if
-    /// the source had renamed them. `row` has the folded names of its columns, those excluded too.
-    pub fn check_none_is_unhidden(&self, row: &[String], state: &RawState, table: &TableConfig) -> Result<()> {
-        let is_new = |id: &&String| !self.has(id) && !table.hides(id) && !table.lists(table.rename.keys(), id);
-        let new: Vec<_> = row.iter().filter(is_new).collect();
-        if new.is_empty() {
-            return Ok(());
-        }
-        let gone: Vec<_> = state.last_row.iter().filter(|id| !row.contains(id)).collect();
-        match gone.len() == new.len() && gone.iter().all(|id| table.hides(id)) {
-            true => Err(Error::stopped(format!("`{}` has come as the hidden `{}` has gone, and may be it under a new name", new[0], gone[0]))
-                .hint(format!(
-                    "if so, set `rename = {{ {0} = \"{1}\" }}`, and if not, `rename = {{ {0} = \"{0}\" }}`; then run `silt rebuild`",
-                    new[0], gone[0]
-                ))),
-            false => Ok(()),
-        }
+    /// The evidence for the columns that no schema gives a type.
+    pub fn inferred(&self) -> BTreeMap<String, Evidence> {
+        self.iter().filter_map(|known| Some((known.name().clone(), known.evidence?))).collect()
     }
 
-    /// Makes room for these changes, and gives their columns the names that the table already uses.
-    pub fn admit(
-        &mut self,
-        prepared: &mut Prepared,
-        inferred: &mut BTreeMap<String, Evidence>,
-        zone: Tz,
-    ) -> Result<()> {
-        for (column, evidence) in prepared.changes.frame.columns.iter_mut().zip(&prepared.evidence) {
-            let field = self.0.entry(column.name.to_lowercase()).or_insert_with(|| {
-                inferred.insert(column.name.clone(), Evidence::default());
-                Field::new(&column.name, DataType::Utf8, true)
-            });
-            column.name.clone_from(field.name());
-            let was_text =
-                inferred.get(field.name()).map_or(*field.data_type() == DataType::Utf8, |known| known.is_text());
-            if let (Values::Cells(cells, _), true) =
-                (&column.values, !was_text && evidence.is_some_and(Evidence::is_text))
-            {
-                local::ambiguity(cells).map_or(Ok(()), |error| Err(error.at(format!("column `{}`", column.name))))?;
-            }
-            let data_type = match (inferred.get_mut(field.name()), evidence) {
-                (Some(known), Some(evidence)) => {
-                    *known = known.and(*evidence);
-                    known.data_type()
-                }
-                (_, Some(evidence)) if evidence.is_empty() => continue,
-                _ => declare(field, column, *evidence, inferred.remove(field.name()), zone)?,
-            };
-            field.set_data_type(data_type);
+    fn entry(&mut self, name: &str) -> &mut Known {
+        let field = || Field::new(name, DataType::Utf8, true);
+        let untyped = || Known { field: field(), evidence: Some(Evidence::default()), is_fixed: false };
+        self.0.entry(name.to_lowercase()).or_insert_with(untyped)
+    }
+
+    /// Makes room for a column's values, and gives it the name that the table already uses. Says `false` if the
+    /// input must be read again, now that the type is known.
+    pub fn admit(&mut self, column: &mut Column, evidence: Option<Evidence>) -> Result<bool> {
+        let known = self.entry(&column.name);
+        column.name.clone_from(known.name());
+        let admitted = match &column.values {
+            Values::Cells(cells, _) => known.infer(cells, evidence.unwrap_or_else(|| Evidence::of(cells, false))),
+            Values::Typed(array) => known.declare(array),
+        };
+        let is_checked = admitted.map_err(|error| known.explain(error))?;
+        check_width(self.0.len()).map(|()| is_checked)
+    }
+
+    /// Makes room in one column for the values of another.
+    pub fn admit_from(&mut self, from: &str, to: &str) -> Result<()> {
+        let Some(old) = self.get(from).cloned() else { return Ok(()) };
+        let new = self.entry(to);
+        if new.is_untyped() {
+            *new = Known { field: old.field.with_name(new.name()), ..old };
+        } else if !old.is_untyped() {
+            let clash = || new.explain(Error::stopped(format!("has another type than it had as `{from}`")));
+            new.field.set_data_type(types::widest(old.data_type(), new.data_type()).ok_or_else(clash)?);
+            new.evidence = new.evidence.zip(old.evidence).map(|(new, old)| new.and(old));
         }
-        check_width(self.0.len())
+        Ok(())
     }
 
     /// Each of these changes' columns in the table's type for it.
     pub fn typed(&self, changes: &Changes, zone: Tz) -> Result<Vec<(String, ArrayRef)>> {
-        let convert = |column: &Column| {
-            let data_type = self.0[&column.name.to_lowercase()].data_type();
-            let mut faults = Faults::new();
-            let array = match &column.values {
-                Values::Typed(array) => types::convert(array, data_type),
-                Values::Cells(cells, _) => Reading::Plain(data_type.clone()).read(cells, zone, &mut faults),
-            };
-            let checked = faults.pop().map_or(array, |(_, fault)| Err(fault));
-            Ok((column.name.clone(), checked.map_err(|error| lossy(error.at(format!("column `{}`", column.name))))?))
-        };
-        changes.frame.columns.iter().map(convert).collect()
+        let read = |column: &Column| self.0[&column.name.to_lowercase()].read(&column.values, zone);
+        changes.frame.columns.iter().map(|column| Ok((column.name.clone(), read(column)?))).collect()
+    }
+
+    /// The columns of `earlier` whose values a cast would not convert, each with what it has become.
+    pub fn retyped_since<'a>(&'a self, earlier: &'a Self) -> Vec<(&'a Known, &'a Known)> {
+        let pairs = earlier.0.iter().filter_map(|(id, old)| Some((old, self.0.get(id)?)));
+        pairs.filter(|(old, new)| !old.widens_to(new)).collect()
     }
 }
 
-/// The type for a column that a schema has declared, now or earlier. `known` is its evidence, if it had any.
-fn declare(
-    field: &Field,
-    column: &mut Column,
-    evidence: Option<Evidence>,
-    known: Option<Evidence>,
-    zone: Tz,
-) -> Result<DataType> {
-    if let (Values::Cells(cells, _), Some(evidence)) = (&column.values, evidence) {
-        // Text from an export takes the declared type if it can, and its own otherwise.
-        let mut faults = Faults::new();
-        let declared = Reading::Plain(field.data_type().clone()).read(cells, zone, &mut faults)?;
-        let own = || Reading::Plain(evidence.data_type()).read(cells, zone, &mut Faults::new());
-        column.values =
-            Values::Typed(if faults.is_empty() && !would_alter(cells, field.data_type()) { declared } else { own()? });
-    }
-    let (old, new) = (field.data_type(), column.array().data_type());
-    if known.is_some_and(|known| known.is_empty() || (known.is_open() && known.fits(new))) {
-        return Ok(new.clone());
-    }
-    let all_null = column.array().null_count() == column.array().len();
-    types::widest(old, new).or_else(|| all_null.then(|| old.clone())).ok_or_else(|| {
-        lossy(Error::stopped(format!(
-            "column `{}` was {} and is now {}",
-            field.name(),
-            types::name(old),
-            types::name(new)
-        )))
-    })
-}
-
-/// Whether JSON values that this type can read are those of a wider one, as after the source's column was altered.
-fn would_alter(cells: &Cells, declared: &DataType) -> bool {
-    let is_code = |text: &str| matches!(text.as_bytes(), [b'0', b'0'..=b'9', ..] | [b'+', ..]);
-    // A float comes in about its own fewest digits, which printers disagree on, or as the double that equals it.
-    let outgrows_float = |text: &str| {
-        let digits =
-            |printed: String| printed.bytes().take_while(|&byte| byte != b'e').filter(u8::is_ascii_digit).count();
-        text.parse::<f64>().is_ok_and(|double| {
-            f64::from(double as f32) != double
-                && digits(format!("{double:e}")) > digits(format!("{:e}", double as f32)) + 1
-        })
-    };
-    cells.iter().any(|(kind, text)| match kind {
-        Kind::Text => declared.is_numeric() && is_code(text),
-        Kind::Number => *declared == DataType::Float32 && outgrows_float(text),
-        _ => false,
+/// Reads the stored values of these columns again from their text, as when a document's field turns to JSON.
+pub fn retype(raw: &mut Draft, retyped: &[(&Known, &Known)], schema: &SchemaRef, zone: Tz) -> Result<()> {
+    let mut files = raw.files();
+    raw.sort_by_age(&mut files);
+    raw.transform(&files, &raw.schema().clone(), schema, |events| {
+        let columns = events.schema_ref().fields().iter().zip(events.columns()).map(|(field, stored)| {
+            let pair = retyped.iter().find(|(old, _)| old.name() == field.name());
+            Ok((field.name().clone(), pair.map_or(Ok(stored.clone()), |(old, new)| old.retype(stored, new, zone))?))
+        });
+        Ok(RecordBatch::try_from_iter(columns.collect::<Result<Vec<_>>>()?)?)
     })
 }
 
 pub fn lossy(error: Error) -> Error {
     error.or_hint("no one type holds both without loss: set the column to \"text\" in `types`, then run `silt rebuild`")
-}
-
-/// The `_unsent` column for these changes.
-pub fn unsent_names(changes: &Changes) -> ArrayRef {
-    let columns = &changes.frame.columns;
-    if columns.iter().all(|column| column.unsent.is_none()) && !changes.sparse.contains(&true) {
-        return Arc::new(StringArray::new_null(changes.len()));
-    }
-    let of_row = |(row, &sparse): (usize, &bool)| {
-        let is_unsent = |column: &Column| column.unsent.as_ref().is_some_and(|unsent| unsent.value(row));
-        let mut names: Vec<&str> =
-            columns.iter().filter(|column| is_unsent(column) != sparse).map(|column| column.name.as_str()).collect();
-        // In one order, so that the same event always reads the same.
-        names.sort_unstable();
-        let writes = changes.ops[row] != crate::change::Op::Delete;
-        (writes && (sparse || !names.is_empty()))
-            .then(|| format!("{}{}", if sparse { unsent::ONLY } else { "" }, names.join(",")))
-    };
-    Arc::new(changes.sparse.iter().enumerate().map(of_row).collect::<StringArray>())
 }

@@ -60,12 +60,17 @@ pub fn check_key_types(raw: &Table, state: &RawState, table: &TableConfig, new: 
         !state.is_untyped(name) && pair.is_some_and(|(was, now)| was != now && !keeps_digits(was, now))
     };
     let stored = source_fields(raw.schema()).map(|field| field.name());
-    match stored.filter(|name| table.lists(state.key.iter().flatten(), name)).find(respells) {
-        Some(name) if has_keys(raw)? => Err(Error::stopped(format!(
-            "keys have been erased, and under another type for `{name}` they could come back"
+    let respelt = stored.filter(|name| table.lists(state.key.iter().flatten(), name)).find(respells);
+    respelt.map_or(Ok(()), |name| check_key_may_be_respelt(raw, name))
+}
+
+pub fn check_key_may_be_respelt(raw: &Table, column: &str) -> Result<()> {
+    match has_keys(raw)? {
+        true => Err(Error::stopped(format!(
+            "keys have been erased, and under another type for `{column}` they could come back"
         ))
         .hint("keep the column's type with `types`, or make the change in a table with a new name")),
-        _ => Ok(()),
+        false => Ok(()),
     }
 }
 
@@ -156,7 +161,7 @@ impl Erased {
         Ok(self.hashes_of(rows)?.iter().map(|hash| erased.binary_search(hash).is_ok()).collect::<Vec<_>>().into())
     }
 
-    /// An event that completes a snapshot also acts on other keys, so it stays as a cut with no values.
+    /// In format version 1 a row may end its snapshot. It also acts on other keys, so it stays as a cut with no values.
     pub fn drop_from(&self, events: RecordBatch) -> Result<RecordBatch> {
         if self.hashes.is_empty() {
             return Ok(events);

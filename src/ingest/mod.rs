@@ -4,15 +4,19 @@
 //! in order, and written while the next wave is decoded. Each table then commits once, with its
 //! bookmark, or not at all.
 
+mod amend;
 mod columns;
 pub mod erased;
 mod export;
+mod fit;
 mod neighbours;
+mod piece;
 mod prepare;
+mod presence;
 pub mod quarantine;
 mod reshape;
 mod sink;
-mod spelling;
+mod snapshot;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -22,15 +26,20 @@ use self::prepare::Prepared;
 use self::quarantine::Quarantine;
 pub use self::reshape::reshape;
 pub use self::sink::Sink;
+use crate::change::position::{self, Phase, Position, Step};
 use crate::config::{Config, SourceConfig, TableConfig};
 use crate::format::{self, Format, Reject, Route};
-use crate::lake::Table;
+use crate::lake::{Layer, Table};
 use crate::progress::Progress;
+use crate::raw;
 use crate::source::{self, Chunk, Reader, Reading};
 use crate::{Error, Result};
 
 /// Larger waves gain nothing, and fall out of the processor's cache.
 const WAVE_BYTES_MAX: usize = 48 << 20;
+
+/// No table can have this name, so it has read nothing.
+const UNREAD: &str = ".unread";
 
 /// One run of one source, for some of its tables.
 pub struct Ingest<'a> {
@@ -66,8 +75,40 @@ pub struct Ingested {
 struct Feed<'a> {
     format: &'a Format,
     source: &'a SourceConfig,
-    /// It is a table's `initial` export, which every change outranks.
-    is_export: bool,
+    role: &'a Role,
+}
+
+/// What the rows of a pass are to their table.
+#[derive(PartialEq)]
+enum Role {
+    Changes,
+    /// Its `initial` export, which every change outranks.
+    Initial,
+    Resync(Floor),
+}
+
+/// Where a resync's copy goes: above every event that raw had before the copy was taken.
+#[derive(Clone, PartialEq)]
+pub struct Floor {
+    position: String,
+    /// The time of the highest of those events.
+    event_time: i64,
+    taken_at: i64,
+    /// In the current table.
+    rows: u64,
+}
+
+impl Floor {
+    pub fn of(raw: &Table, rows: u64) -> Result<Self> {
+        let start = || (Position::default().begin(Phase::Export).finish(Step::Snapshot).to_owned(), 0);
+        let ((highest, event_time), taken_at) =
+            (raw::highest_event(raw)?.unwrap_or_else(start), raw.lake().now_micros());
+        Ok(Self { position: position::of_resync(&highest, taken_at), event_time, taken_at, rows })
+    }
+
+    fn said(&self) -> String {
+        raw::timeline::row_of_resync(&self.position, self.event_time)
+    }
 }
 
 struct DecodedChunk {
@@ -105,23 +146,19 @@ impl<'a> Ingest<'a> {
 
     /// Reads what is new in the source, and in each table's `initial` export.
     pub fn read_source(&mut self) -> Result<()> {
-        let config = self.config;
-        let has_types = |sink: &Sink<'_>| {
-            // Once raw has its types the order is of no account. With no `key`, the feed must name it first.
-            let is_open = !sink.raw().exists() && sink.table.key.is_some();
-            sink.table.initial.as_deref().is_some_and(|initial| {
-                source::live::names_table(initial) || (is_open && source::has_types(initial, config))
-            })
+        // A live table's types serve the JSON of its log, and a snapshot is compared with what came before it. Other
+        // exports come last, so that they take the feed's key and types.
+        let comes_first = |sink: &Sink<'_>| {
+            self.source.has_whole_files() || sink.table.initial.as_deref().is_some_and(source::live::names_table)
         };
-        let (typed, untyped): (Vec<usize>, _) =
-            (0..self.sinks.len()).partition(|&place| self.sinks[place].as_ref().is_ok_and(has_types));
-        // Whichever of the two has types goes first, so that the other's text is read in those.
-        self.read_exports_of(typed);
+        let (first, last): (Vec<usize>, _) =
+            (0..self.sinks.len()).partition(|&place| self.sinks[place].as_ref().is_ok_and(comes_first));
+        self.read_exports_of(first);
         let raws: Vec<_> = self.sinks.iter().map(|sink| sink.as_ref().ok().map(Sink::raw)).collect();
         if let Some(mut reader) = source::open(self.config, self.reading()?, &raws)? {
             self.read(reader.as_mut())?;
         }
-        self.read_exports_of(untyped);
+        self.read_exports_of(last);
         Ok(())
     }
 
@@ -131,29 +168,33 @@ impl<'a> Ingest<'a> {
 
     fn read_exports_of(&mut self, places: impl IntoIterator<Item = usize>) {
         for place in places {
-            if let Err(error) = self.read_export(place) {
+            let Ok(sink) = &self.sinks[place] else { continue };
+            let (initial, raw) = (&sink.table.initial, sink.raw().clone());
+            if let Some(Err(error)) = initial.as_ref().map(|path| self.read_export(place, path, &raw, &Role::Initial)) {
                 self.sinks[place] = Err(error);
             }
         }
     }
 
-    fn read_export(&mut self, place: usize) -> Result<()> {
-        let Some((sink, path)) =
-            self.sinks[place].as_ref().ok().and_then(|sink| Some((sink, sink.table.initial.as_ref()?)))
-        else {
-            return Ok(());
-        };
+    /// Reads a fresh copy of this run's one table, from an export or a live table.
+    pub fn read_copy(&mut self, path: &str, floor: Floor) -> Result<()> {
+        let Some(Ok(sink)) = self.sinks.first() else { return Ok(()) };
+        self.read_export(0, path, &sink.raw().lake().open(Layer::Raw, UNREAD)?, &Role::Resync(floor))
+    }
+
+    /// `bookmarks` is the table that says how much of the export has been read.
+    fn read_export(&mut self, place: usize, path: &str, bookmarks: &Table, role: &Role) -> Result<()> {
         let source =
             SourceConfig { op: None, position: None, time: None, columns: None, select: None, ..self.source.clone() };
         let reading = Reading { source: source.clone(), expects_json: false, ..self.reading()? };
-        let raws: Vec<_> = (0..self.sinks.len()).map(|other| (other == place).then(|| sink.raw())).collect();
+        let raws: Vec<_> = (0..self.sinks.len()).map(|other| (other == place).then_some(bookmarks)).collect();
         let Some(mut reader) = source::open_export(path, self.config, reading, &raws)? else { return Ok(()) };
-        self.pump(reader.as_mut(), Feed { format: Format::rows(), source: &source, is_export: true })
+        self.pump(reader.as_mut(), Feed { format: Format::rows(), source: &source, role })
     }
 
     /// Reads one reader to its end. An error here is the source's, and so stops all of its tables.
     pub fn read(&mut self, reader: &mut dyn Reader) -> Result<()> {
-        self.pump(reader, Feed { format: Format::of(self.source)?, source: self.source, is_export: false })
+        self.pump(reader, Feed { format: Format::of(self.source)?, source: self.source, role: &Role::Changes })
     }
 
     fn pump(&mut self, reader: &mut dyn Reader, feed: Feed<'_>) -> Result<()> {
@@ -181,7 +222,7 @@ impl<'a> Ingest<'a> {
             }
         }
         for (place, sink) in self.sinks.iter_mut().enumerate() {
-            attempt(sink, |sink| sink.bookmark(reader, place));
+            attempt(sink, |sink| sink.finish_pass(reader, place, feed.role));
         }
         self.summary.notes.extend(reader.notes());
         Ok(())
@@ -193,7 +234,7 @@ impl<'a> Ingest<'a> {
         rejects.sort_by_key(|reject| reject.line);
         let names: Vec<Option<&str>> =
             self.sinks.iter().map(|sink| sink.as_ref().ok().map(|sink| sink.table.name.as_str())).collect();
-        for reject in self.quarantine.take(&chunk, rejects, &names, feed.is_export) {
+        for reject in self.quarantine.take(&chunk, rejects, &names, *feed.role != Role::Changes) {
             let place = format!("{}:{}", chunk.input.name, reject.line);
             let error = reject
                 .error
@@ -204,7 +245,7 @@ impl<'a> Ingest<'a> {
             }
         }
         for (table, piece) in pieces {
-            attempt(&mut self.sinks[table], |sink| sink.take_in(piece?, &chunk.input, feed.is_export));
+            attempt(&mut self.sinks[table], |sink| sink.take_in(piece?, &chunk.input, feed.role));
         }
     }
 

@@ -8,14 +8,16 @@ use arrow::compute::kernels::zip::zip;
 use arrow::compute::{is_not_null, or};
 use arrow::datatypes::DataType;
 
-use super::{export, neighbours};
+use super::columns::Columns;
+use super::presence::Presence;
+use super::{fit, neighbours};
 use crate::change::columns::folded;
 use crate::change::time::Tz;
 use crate::change::{Op, types};
 use crate::config::{Mask, SourceConfig, TableConfig};
 use crate::error::suggest;
 use crate::format::typing::{Cells, Evidence, Kind, Reading};
-use crate::format::{Changes, Column, Faults, Format, Reject, Route, Values};
+use crate::format::{Alteration, Changes, Column, ColumnChange, Faults, Fill, Format, Reject, Route, Values};
 use crate::raw::mask::{self, Masker};
 use crate::source::live;
 use crate::{Error, Result};
@@ -33,6 +35,7 @@ pub struct Plan<'a> {
     pub has_key: bool,
     /// In a rebuild, the stored columns that have been through a mask, by folded name.
     pub masked: BTreeMap<String, Mask>,
+    pub columns: Columns,
 }
 
 /// Changes whose columns have their stored names, and either a type or the evidence for one.
@@ -41,13 +44,15 @@ pub struct Prepared {
     /// For each column that is still text.
     pub evidence: Vec<Option<Evidence>>,
     pub excluded: Vec<String>,
-    /// If the table hides columns, those that the last whole row mentions.
-    pub last_row: Vec<String>,
-    /// Each row's key, hashed, in a file that holds the whole table.
-    pub keys: Vec<u128>,
+    pub presence: Presence,
 }
 
-impl Plan<'_> {
+impl<'a> Plan<'a> {
+    /// The plan for a table that has nothing yet.
+    pub fn new(table: &'a TableConfig, source: &'a SourceConfig, masker: Masker) -> Self {
+        Self { table, source, masker, key: None, has_key: false, masked: BTreeMap::new(), columns: Columns::default() }
+    }
+
     pub fn route(&self) -> Route<'_> {
         Route { table: self.table, key: self.key.as_deref() }
     }
@@ -63,22 +68,45 @@ impl Plan<'_> {
         let key = self.key.clone().or_else(|| changes.key.as_deref().map(<[String]>::to_vec)).unwrap_or_default();
         let mut faults = Faults::new();
         mark_omitted_as_unsent(&mut changes);
-        let last_row = if self.table.hides_columns() { self.columns_of_last_row(&changes, format) } else { Vec::new() };
+        let own: Vec<_> =
+            changes.frame.columns.iter().filter(|column| !self.is_image_of_hidden(column, format)).collect();
+        let presence = Presence::of(&changes, &own, format, self.table, &self.columns);
         let (columns, excluded) = self.shape(std::mem::take(&mut changes.frame.columns), format, &mut faults)?;
         changes.frame.columns = columns;
+        self.shape_old_values(&mut changes.alterations, format)?;
         self.take_declared_time(&mut changes)?;
+        self.check_snapshot_has_key(&changes, &key)?;
         self.find_null_keys(&changes, &key, &mut faults)?;
         faults.extend(long_positions(&changes.positions));
+        // A bad record must leave no mark on a type.
+        rejects.extend(changes.reject(std::mem::take(&mut faults), Some(place))?);
+        let are_documents = changes.are_documents;
+        let fit = |column: &mut Column| self.fit(column, &key, are_documents, &mut faults);
+        let evidence = changes.frame.columns.iter_mut().map(fit).collect::<Result<_>>()?;
         rejects.extend(changes.reject(faults, Some(place))?);
         let stored_key: Vec<String> = key.iter().map(|name| self.table.stored_name(name)).collect();
         neighbours::drop_old_images(&mut changes, &stored_key)?;
-        let (keys, repeats) = export::distinct_keys(&changes, &stored_key)?;
-        rejects.extend(changes.reject(repeats, Some(place))?);
-        let evidence = changes.frame.columns.iter().map(|column| match &column.values {
-            Values::Cells(cells, _) => Some(Evidence::of(cells, self.table.lists(&key, &column.name))),
-            Values::Typed(_) => None,
-        });
-        Ok(Prepared { evidence: evidence.collect(), changes, excluded, last_row, keys })
+        Ok(Prepared { evidence, changes, excluded, presence })
+    }
+
+    fn fit(
+        &self,
+        column: &mut Column,
+        key: &[String],
+        are_documents: bool,
+        faults: &mut Faults,
+    ) -> Result<Option<Evidence>> {
+        let (known, is_key) = (self.columns.get(&column.name), self.table.lists(key, &column.name));
+        match &column.values {
+            Values::Cells(cells, _) if are_documents && known.is_none_or(|known| known.evidence.is_some()) => {
+                Ok(Some(Evidence::of_documents(cells)))
+            }
+            // One night's export may be JSON and the next one's CSV, and their times must compare equal.
+            Values::Cells(cells, _) if self.source.has_whole_files() && known.is_none_or(|known| !known.is_fixed) => {
+                Ok(Some(fit::as_times(cells).unwrap_or_else(|| Evidence::of(cells, is_key))))
+            }
+            _ => fit::check(column, known, is_key, self.source.zone(), faults),
+        }
     }
 
     fn is_image_of_hidden(&self, column: &Column, format: &Format) -> bool {
@@ -88,24 +116,29 @@ impl Plan<'_> {
             .is_some_and(|name| self.table.hides(name))
     }
 
-    fn columns_of_last_row(&self, changes: &Changes, format: &Format) -> Vec<String> {
-        let is_whole = |&row: &usize| !changes.sparse[row] && !matches!(changes.ops[row], Op::Delete | Op::Truncate);
-        let is_tabular = |column: &Column| match &column.values {
-            Values::Cells(cells, _) => cells.kinds().iter().all(|kind| matches!(kind, Kind::Bare | Kind::Null)),
-            Values::Typed(_) => true,
-        };
-        // In a document, fields come and go.
-        let has_fixed_columns = format.sends_every_column || changes.frame.columns.iter().all(is_tabular);
-        let Some(row) = (0..changes.len()).rfind(is_whole).filter(|_| has_fixed_columns) else { return Vec::new() };
-        let is_absent =
-            |column: &Column| matches!(&column.values, Values::Cells(cells, _) if cells.kinds()[row] == Kind::Absent);
-        changes
-            .frame
-            .columns
-            .iter()
-            .filter(|column| !is_absent(column) && !self.is_image_of_hidden(column, format))
-            .map(|column| self.table.column_id(&column.name))
-            .collect()
+    /// A default is typed and masked as its column's values are. One that cannot be is as good as unknown.
+    fn shape_old_values(&self, alterations: &mut [Alteration], format: &Format) -> Result<()> {
+        for alteration in alterations {
+            if let ColumnChange::Added(fill) | ColumnChange::Defaults(fill) = &mut alteration.change
+                && let Fill::Value(value) = fill
+            {
+                let (mut faults, value) = (Faults::new(), Column { name: alteration.column.clone(), ..*value.clone() });
+                let mut shaped = self.shape(vec![value], format, &mut faults)?.0.pop();
+                shaped.as_mut().map(|value| self.fit(value, &[], false, &mut faults)).transpose()?;
+                *fill = shaped.filter(|_| faults.is_empty()).map_or(Fill::Unknown, |value| Fill::Value(value.into()));
+            }
+        }
+        Ok(())
+    }
+
+    /// A stray line of text must not pass for a header with no rows, and so empty the table.
+    fn check_snapshot_has_key(&self, Changes { frame, .. }: &Changes, key: &[String]) -> Result<()> {
+        let is_lacking = |name: &&String| frame.find(&self.table.stored_name(name)).is_none();
+        match key.iter().find(is_lacking).filter(|_| self.source.has_whole_files() && !frame.columns.is_empty()) {
+            Some(name) => Err(Error::stopped(format!("the file has no column `{name}`, which `key` names"))
+                .hint("mend it, or move it out of `path`")),
+            None => Ok(()),
+        }
     }
 
     /// Excludes, types, masks and renames columns. Also returns the names of those excluded.

@@ -11,18 +11,19 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::erased;
+use super::piece::by_arrival;
 use super::prepare::{Plan, long_positions};
-use super::sink::piece::final_positions;
-use super::spelling;
 use crate::change::columns::{self as ours, folded};
 use crate::change::position::{self, Phase};
-use crate::change::{Op, unsent};
+use crate::change::{Op, types, unsent};
 use crate::config::{Mask, SourceConfig, TableConfig};
 use crate::format::typing::Evidence;
 use crate::format::{Changes, Faults, Format, Frame, Values};
 use crate::lake::{Fragment, Table};
-use crate::raw::mask::Masker;
+use crate::raw::mask::{self, Masker};
+use crate::raw::timeline::Placement;
 use crate::raw::{RawState, Settings, source_fields};
+use crate::raw::{column, spelling, with_own_columns};
 use crate::{Error, Result};
 
 /// Commits nothing if there is nothing to change.
@@ -41,21 +42,24 @@ pub fn reshape(raw: &mut Table, table: &TableConfig, source: &SourceConfig, drop
             Ok(filter_record_batch(&rows, &neq(column(&rows, ours::BATCH_ID)?, &Int64Array::new_scalar(batch))?)?)
         };
         draft.transform(&holders, raw.schema(), raw.schema(), others)?;
-        state.snapshots.forget_batch(batch);
+        state.timeline.copies.forget_batch(batch);
     }
     if changed.iter().any(|name| !["from", "format"].contains(name)) {
         let masked = stored_masks(table, &old, &settings, raw)?;
         check_names_and_units(table, source, &old, &settings, raw)?;
-        let plan = Plan { table, source, masker: Masker::of(table)?, key: state.key.clone(), has_key: true, masked };
+        let plan =
+            Plan { key: state.key.clone(), has_key: true, masked, ..Plan::new(table, source, Masker::of(table)?) };
         let (were_inferred, stay_inferred) = (state.inferred.clone(), still_inferred(&state, table, raw.schema()));
         let rework = Rework {
             plan,
             were_inferred: &were_inferred,
             stay_inferred: &stay_inferred,
             format: Format::of(source)?,
+            placement: state.timeline.placement(&source.epochs)?,
             reread: changed.contains("position") || changed.contains("time"),
         };
-        let schema = rework.apply(&RecordBatch::new_empty(raw.schema().clone()))?.schema();
+        let stored = with_own_columns(source_fields(raw.schema()).map(|field| field.as_ref().clone()), raw);
+        let schema = rework.apply(&RecordBatch::new_empty(stored.clone()))?.schema();
         erased::check_key_types(raw, &state, table, &schema)?;
         state.excluded.extend(
             source_fields(raw.schema())
@@ -65,7 +69,7 @@ pub fn reshape(raw: &mut Table, table: &TableConfig, source: &SourceConfig, drop
         state.last_row.iter_mut().for_each(|name| *name = table.column_id(name));
         state.inferred = stay_inferred.clone();
         draft.set_key(&state.stored_key(table, &schema).unwrap_or_default());
-        draft.transform(&draft.files(), raw.schema(), &schema, |rows| rework.apply(&rows))?;
+        draft.transform(&draft.files(), &stored, &schema, |rows| rework.apply(&rows))?;
         draft.set_schema(schema);
     } else if changed.contains("format") {
         return Err(cannot(
@@ -175,16 +179,13 @@ fn still_inferred(state: &RawState, table: &TableConfig, raw: &Schema) -> BTreeM
         .collect()
 }
 
-fn column<'a>(rows: &'a RecordBatch, name: &str) -> Result<&'a ArrayRef> {
-    Ok(rows.column(rows.schema_ref().index_of(name)?))
-}
-
 /// Passes stored events through the steps of ingest that have changed.
 struct Rework<'a> {
     plan: Plan<'a>,
     were_inferred: &'a BTreeMap<String, Evidence>,
     stay_inferred: &'a BTreeMap<String, Evidence>,
     format: &'a Format,
+    placement: Placement,
     reread: bool,
 }
 
@@ -201,10 +202,19 @@ impl Rework<'_> {
         let table = self.plan.table;
         for column in &mut changes.frame.columns {
             // A new type or mask is given the text that ingest would have given it.
-            if self.were_inferred.get(&column.name).is_some_and(|evidence| !evidence.is_text())
+            if let Some(evidence) = self.were_inferred.get(&column.name).filter(|evidence| !evidence.is_text())
                 && table.lists(table.types.keys().chain(table.mask.keys()), &column.name)
             {
-                column.values = Values::Cells(spelling::restore(rows, &column.name)?, None);
+                let stored = self::column(rows, &column.name)?;
+                let printed = if evidence.has_lost_spelling() {
+                    if table.setting_for(&table.mask, &column.name) == Some(&Mask::Hash) {
+                        mask::check_spelling(table, &column.name, stored.data_type())?;
+                    }
+                    types::convert(stored, &arrow::datatypes::DataType::Utf8)?.as_string().clone()
+                } else {
+                    types::to_text(stored)?
+                };
+                column.values = Values::Cells(spelling::restore(rows, &column.name, &printed)?, None);
             }
         }
         changes.frame.columns = self.plan.shape(changes.frame.columns, self.format, &mut faults)?.0;
@@ -215,11 +225,6 @@ impl Rework<'_> {
                 .at(format!("the stored event from {}:{line}", text(ours::INPUT)?.value(row)))
                 .hint("undo the change to the config"));
         }
-        let epochs = &self.plan.source.epochs;
-        let floors = text(ours::CLEARS_BELOW)?.iter().enumerate().map(|(row, floor)| match floor? {
-            floor if position::is_snapshot(floor) => Some(position::in_epoch(floor, epochs, times[row])),
-            _ => Some(positions.value(row).to_owned()),
-        });
         let stored_name = |name: &str| {
             let id = self.plan.table.column_id(name);
             changes
@@ -232,9 +237,8 @@ impl Rework<'_> {
         };
         let unsent = text(ours::UNSENT)?.iter().map(|names| Some(unsent::renamed(names?, stored_name)));
         let still_spelt = |name: &str| Some(stored_name(name)).filter(|name| self.stay_inferred.contains_key(name));
-        let replaced: [(&str, ArrayRef); 5] = [
+        let replaced: [(&str, ArrayRef); 4] = [
             (ours::SPELLING, spelling::renamed(rows, still_spelt)),
-            (ours::CLEARS_BELOW, Arc::new(floors.collect::<StringArray>())),
             (ours::UNSENT, Arc::new(unsent.collect::<StringArray>())),
             (ours::POSITION, Arc::new(positions)),
             (ours::CHANGED_AT, Arc::new(TimestampMicrosecondArray::from(times).with_timezone("UTC"))),
@@ -245,7 +249,9 @@ impl Rework<'_> {
                 columns.push((Field::new(&shaped.name, array.data_type().clone(), true), array.clone()));
             }
         }
-        for name in ours::OF_RAW {
+        for name in
+            rows.schema_ref().fields().iter().map(|field| field.name().as_str()).filter(|name| ours::is_ours(name))
+        {
             let array = replaced
                 .iter()
                 .find(|(own, _)| *own == name)
@@ -253,14 +259,14 @@ impl Rework<'_> {
             columns.push((ours::field(name), array.clone()));
         }
         let (fields, arrays): (Vec<_>, Vec<_>) = columns.into_iter().unzip();
-        Ok(RecordBatch::try_new(Arc::new(Schema::new(fields)), arrays)?)
+        self.placement.apply(&RecordBatch::try_new(Arc::new(Schema::new(fields)), arrays)?)
     }
 
     /// Each event's position and time under the source's present settings.
     fn order(&self, rows: &RecordBatch, changes: &Changes, faults: &mut Faults) -> Result<(StringArray, Vec<i64>)> {
         let (source, stored) = (self.plan.source, column(rows, ours::POSITION)?.as_string::<i32>());
         let mut times = column(rows, ours::CHANGED_AT)?.as_primitive::<TimestampMicrosecondType>().values().to_vec();
-        let mut given: StringArray = stored.iter().map(|stored| Some(position::in_epoch(stored?, &[], 0))).collect();
+        let mut given = stored.clone();
         if self.reread {
             let (read, read_faults) =
                 self.format.reread(changes.frame.clone(), changes.ops.clone(), source).ok_or_else(|| {
@@ -286,6 +292,6 @@ impl Rework<'_> {
                 .for_each(|row| times[row] = read.times.value(row));
         }
         let arrivals = column(rows, ours::ARRIVAL)?.as_primitive::<Int64Type>().values().iter().copied();
-        Ok((final_positions(&given, arrivals, &times, &source.epochs), times))
+        Ok((by_arrival(&given, arrivals), times))
     }
 }

@@ -5,6 +5,7 @@ pub mod init;
 pub mod operations;
 mod rebuild;
 mod report;
+mod resync;
 mod sync;
 mod upkeep;
 mod verify;
@@ -160,5 +161,13 @@ fn derived_layers(table: &TableConfig) -> &'static [Layer] {
         (true, _) => &[],
         (false, false) => &[Layer::Current],
         (false, true) => &[Layer::Current, Layer::History],
+    }
+}
+
+/// An export that is named on the command line, where a path starts at the user's folder and not at the config.
+fn export_path(export: &str) -> Result<String> {
+    match export.contains("://") || crate::source::live::names_table(export) {
+        true => Ok(export.to_owned()),
+        false => Ok(std::path::absolute(export)?.display().to_string()),
     }
 }

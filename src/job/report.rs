@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use crate::merge::Counts;
 use crate::query::verify::Difference;
+use crate::raw::drift::SchemaChange;
 use crate::{Error, Result};
 
 /// What a job did to each table.
@@ -35,6 +36,8 @@ pub struct TableReport {
     pub read: Option<u64>,
     /// What happened to the current table.
     pub merged: Option<Counts>,
+    /// The schema changes that the job met.
+    pub schema_changes: Vec<SchemaChange>,
     /// Small or mostly dead files that were replaced.
     pub files_compacted: Option<usize>,
     /// Files that were deleted.

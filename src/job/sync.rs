@@ -9,12 +9,13 @@ use rayon::prelude::*;
 
 use super::operations::failures::Step;
 use super::upkeep::Upkeep;
-use super::{Project, Report, TableReport, derived_layers};
+use super::{Project, Report, TableReport, derived_layers, resync};
 use crate::config::{SourceConfig, TableConfig};
 use crate::ingest::Ingest;
 use crate::lake::store::Scratch;
 use crate::lake::{self, Lake, Layer, Table};
 use crate::merge::{Counts, Job, Mode};
+use crate::raw::drift;
 use crate::source::Single;
 use crate::{Error, ErrorKind, Result};
 
@@ -24,9 +25,9 @@ const SMALL_EVENTS_MAX: u64 = 20_000;
 type ReadInput<'a> = &'a (dyn Fn(&mut Ingest<'_>, usize) -> Result<()> + Sync);
 
 /// A table between the steps of a run.
-struct Ongoing<'a> {
-    table: &'a TableConfig,
-    report: TableReport,
+pub(super) struct Ongoing<'a> {
+    pub table: &'a TableConfig,
+    pub report: TableReport,
     raw: Option<Upkeep>,
 }
 
@@ -35,6 +36,7 @@ impl Project {
     pub fn sync(&self) -> Report {
         self.report(|report| {
             let ingested = self.ingest_sources(report);
+            let ingested = ingested.into_iter().map(|ongoing| self.copy_if_needed(ongoing, report)).collect();
             report.tables = self.merge_all(ingested, Mode::Incremental, true);
             self.conclude(Step::Sync, report);
         })
@@ -110,11 +112,25 @@ impl Project {
             .collect()
     }
 
+    pub(super) fn ingest_source(
+        &self,
+        source: &SourceConfig,
+        read: ReadInput<'_>,
+        report: &mut Report,
+    ) -> Vec<Ongoing<'_>> {
+        let tables = self.tables().into_iter().filter(|table| table.source == source.name).collect();
+        self.ingest_tables(tables, source, read, report)
+    }
+
     /// A table whose commit loses a race reads its input again, from the winner's bookmark.
-    fn ingest_source(&self, source: &SourceConfig, read: ReadInput<'_>, report: &mut Report) -> Vec<Ongoing<'_>> {
-        let mut waiting: Vec<&TableConfig> =
-            self.tables().into_iter().filter(|table| table.source == source.name).collect();
-        let mut done = BTreeMap::new();
+    pub(super) fn ingest_tables<'a>(
+        &self,
+        mut waiting: Vec<&'a TableConfig>,
+        source: &SourceConfig,
+        read: ReadInput<'_>,
+        report: &mut Report,
+    ) -> Vec<Ongoing<'a>> {
+        let (mut done, mut known_drift) = (BTreeMap::new(), BTreeMap::new());
         let _ = lake::retry(|| {
             if waiting.is_empty() {
                 return Ok(());
@@ -123,6 +139,9 @@ impl Project {
                 waiting.par_iter().map(|&table| (table, self.lake.open(Layer::Raw, &table.name))).collect();
             let vacuums_due: Vec<bool> =
                 raws.iter().map(|(_, raw)| raw.as_ref().is_ok_and(Table::last_changed_before_today)).collect();
+            for (table, raw) in raws.iter().filter_map(|(table, raw)| Some((*table, raw.as_ref().ok()?))) {
+                known_drift.entry(&table.name).or_insert_with(|| drift::count(raw).unwrap_or_default());
+            }
             let mut ingest = Ingest::new(&self.config, source, raws, self.show_progress);
             let ended = read(&mut ingest, waiting.len());
             let (results, summary) = ingest.commit(ended);
@@ -140,6 +159,9 @@ impl Project {
                 let mut outcome = TableReport::new(&table.name);
                 let ingested = outcome.note(result);
                 outcome.read = ingested.as_ref().map(|ingested| ingested.events);
+                if let Some((ingested, &known)) = ingested.as_ref().zip(known_drift.get(&table.name)) {
+                    outcome.schema_changes = outcome.note(drift::after(&ingested.raw, known)).unwrap_or_default();
+                }
                 done.insert(
                     &table.name,
                     Ongoing {
@@ -161,7 +183,7 @@ impl Project {
         done.into_values().collect()
     }
 
-    fn merge_all(&self, tables: Vec<Ongoing<'_>>, mode: Mode, with_upkeep: bool) -> Vec<TableReport> {
+    pub(super) fn merge_all(&self, tables: Vec<Ongoing<'_>>, mode: Mode, with_upkeep: bool) -> Vec<TableReport> {
         let is_small =
             |ongoing: &Ongoing<'_>| ongoing.report.read.is_some_and(|events| (1..SMALL_EVENTS_MAX).contains(&events));
         let (small, large): (Vec<_>, Vec<_>) = tables.into_iter().partition(is_small);
@@ -180,6 +202,9 @@ impl Project {
         for (layer, merged) in self.merge_layers(table, &raw.table, mode) {
             if let Some((counts, target)) = report.note(merged) {
                 report.merged = report.merged.or((layer == Layer::Current).then_some(counts));
+                if layer == Layer::Current && mode != Mode::DryRun {
+                    report.note(resync::check_nothing_is_unknown(table, &raw.table, &target.table));
+                }
                 touched.push(target);
             }
         }
@@ -225,7 +250,16 @@ impl Project {
     }
 }
 
-impl Ongoing<'_> {
+impl<'a> Ongoing<'a> {
+    pub fn failed(table: &'a TableConfig, error: Error) -> Self {
+        Self { table, report: TableReport { error: Some(error), ..TableReport::new(&table.name) }, raw: None }
+    }
+
+    /// Raw as the run's ingest left it, unless that failed.
+    pub fn raw(&self) -> Option<&Table> {
+        self.raw.as_ref().map(|raw| &raw.table)
+    }
+
     fn finish(mut self) -> TableReport {
         self.report.note(self.raw.map_or(Ok(()), Upkeep::checkpoint_if_due));
         self.report

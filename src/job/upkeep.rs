@@ -10,7 +10,7 @@ use crate::ingest::erased;
 use crate::lake::{self, Lake, Layer, Table, Urgency};
 use crate::merge::expire::Expiry;
 use crate::merge::{Applied, Shape};
-use crate::raw::{RawState, Settings};
+use crate::raw::{RawState, Settings, drift};
 use crate::source::ledger;
 use crate::{ErrorKind, Result};
 
@@ -71,7 +71,11 @@ fn note_untidy(outcome: Result<()>, report: &mut Report) {
 
 /// The files beside a table's data that vacuum must keep.
 fn own_files(table: &Table) -> Result<Vec<String>> {
-    Ok(ledger::segment_files(table)?.into_iter().chain(erased::own_file(table)?).collect())
+    Ok(ledger::segment_files(table)?
+        .into_iter()
+        .chain(erased::own_file(table)?)
+        .chain(drift::own_file(table)?)
+        .collect())
 }
 
 impl Project {

@@ -68,10 +68,6 @@ impl Writer {
         Self { lake, root, schema, key: key.to_vec(), groups: Vec::new(), open: None, written: Vec::new() }
     }
 
-    pub fn schema(&self) -> &SchemaRef {
-        &self.schema
-    }
-
     pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {
         let batch = super::parquet_file::conform(batch, &self.schema)?;
         let bytes: usize =

@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use super::Counts;
 use super::cuts::{Cut, Cuts};
 use super::events::{Events, Heads};
-use super::fold::{self, Folded, Log, Prior, Repeats, RowId};
+use super::fold::{self, Folded, Log, Prior, RowId};
 use super::output::Output;
 use super::recall::{Bounds, Halves, Recall, read_found};
 use super::shape::Shape;
@@ -23,6 +23,7 @@ use crate::change::{Op, position, time};
 use crate::lake::index::{Found, Index};
 use crate::lake::{DataFile, Draft, Fragment, Table};
 use crate::progress::Progress;
+use crate::raw::failover;
 use crate::{Error, Result};
 
 /// The raw events that a table is to be brought up to date with.
@@ -297,7 +298,7 @@ impl<'a> Merge<'a> {
         let mut order: Vec<RowId> = ids.chain(events.add_cuts(&cuts)).collect();
         fold::sort(&events, &mut order);
         events.load_values(|_| true)?;
-        Repeats::suspect(&events, &order).remove(&events, &mut order);
+        events.remove_void(&mut order)?;
         let folded = self.fold(&mut events, &order, &[])?;
         let stored = Index::of(self.draft, &self.key).locate(&prints, &self.draft.files())?;
         self.write(&mut events, &folded, &[], &stored, |_| true)
@@ -408,6 +409,7 @@ fn memory_of(raw: &Table, found: &[Found]) -> Result<u64> {
 
 fn restarted(winner_time: i64, loser_time: i64) -> Error {
     let (before, after) = (time::display(winner_time), time::display(loser_time));
-    Error::stopped(format!("a change from {after} has a lower log position than one to the same row from {before}: the log has started again"))
-        .hint("add the time of the failover, between those two, to the source's `epochs`, then run `silt rebuild`")
+    failover::started_again(format!(
+        "a change from {after} has a lower log position than one to the same row from {before}"
+    ))
 }

@@ -90,7 +90,11 @@ impl<'a> Cuts<'a> {
                 );
                 for (row, floor) in floors.iter().enumerate().filter_map(|(row, floor)| Some((row, floor?))) {
                     let ends_snapshot = position::is_snapshot(floor);
-                    if if ends_snapshot { self.shape.applies_snapshot_ends } else { self.shape.applies_truncates } {
+                    let applies = match ends_snapshot {
+                        true => self.shape.applies_snapshot_ends || position::is_resync(floor),
+                        false => self.shape.applies_truncates,
+                    };
+                    if applies {
                         let lsn = (!ends_snapshot && lsns.is_valid(row)).then(|| lsns.value(row));
                         cuts.push(Cut {
                             position: floor.to_owned(),

@@ -3,7 +3,7 @@
 //! Only the few columns that order events are read at first. Values are read when something needs
 //! them, which for a run of whole rows may be never.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -12,8 +12,9 @@ use arrow::compute::filter_record_batch;
 use arrow::datatypes::{Field, Int64Type, Schema, SchemaRef, TimestampMicrosecondType};
 use rayon::prelude::*;
 
-use super::fold::{Event, Log, RowId};
+use super::fold::{Event, Log, Repeats, RowId};
 use super::shape::Shape;
+use super::swaps;
 use crate::Result;
 use crate::change::bytes::ByteColumn;
 use crate::change::columns::{self as ours, field};
@@ -264,6 +265,21 @@ impl<'a> Events<'a> {
             self.shape.null_keeps.iter().for_each(|&column| lacks[column] |= bytes[column].get(row).is_none());
             head.unsent = intern(&mut self.unsent_sets, lacks);
         }
+    }
+
+    /// Removes from sorted events, which must be all those of their keys, the ones that a replay passes over: repeats
+    /// and overtaken deletes. Returns those.
+    pub fn remove_void(&mut self, sorted: &mut Vec<RowId>) -> Result<HashSet<RowId>> {
+        let repeats = Repeats::suspect(self, sorted);
+        let has_swaps = self.shape.may_swap_keys && !swaps::suspects(self, sorted, vec![false; self.keys]).is_empty();
+        if has_swaps || repeats.need_values(self) {
+            self.load_values(|_| true)?;
+        }
+        let mut void = repeats.remove(self, sorted);
+        if has_swaps {
+            void.extend(swaps::remove_overtaken_deletes(self, sorted, self.shape.key_names.len()));
+        }
+        Ok(void)
     }
 
     /// Reads the values of the parts for which `wanted` holds, unless they have been read.

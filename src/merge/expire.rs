@@ -13,7 +13,7 @@ use arrow::datatypes::Schema;
 
 pub use self::heirs::heirs;
 use super::events::{Events, Heads};
-use super::fold::{self, Event, Log, Repeats, RowId};
+use super::fold::{self, Event, Log, RowId};
 use super::recall::Recall;
 use super::shape::Shape;
 use super::slices::EVENT_BYTES;
@@ -86,13 +86,10 @@ impl Expiry<'_> {
     fn spent(&self, events: &mut Events<'_>, ties: &Ties) -> Result<Vec<bool>> {
         let mut order: Vec<RowId> = (0..events.len()).collect();
         fold::sort(events, &mut order);
-        let suspects = Repeats::suspect(events, &order);
-        if suspects.need_values(events) {
-            events.load_values(|_| true)?;
-        }
+        let void = events.remove_void(&mut order)?;
         let is_old = |event: &Event<'_>| event.time < self.cutoff && event.arrival <= self.applied;
         let (mut spent, mut waits) = (vec![false; events.len() as usize], vec![false; events.keys()]);
-        for id in suspects.remove(events, &mut order) {
+        for id in void {
             // A repeat that stays is known for one only as long as its first delivery stays too.
             let repeat = events.event(id);
             spent[id as usize] = is_old(&repeat);

@@ -14,6 +14,7 @@ mod shape;
 mod share;
 mod slices;
 mod state;
+mod swaps;
 #[cfg(test)]
 mod tests;
 mod triage;
@@ -100,10 +101,10 @@ impl Job<'_> {
         let (old, fresh) = (Applied::of(target)?, Applied::fresh(self.table, self.layer, raw, &raw_state));
         let resumes =
             target.exists() && self.mode != Mode::Rebuild && old.continues_as(&fresh, &raw_state, &self.table.name)?;
-        if resumes && old.arrival == raw_state.last_arrival {
+        if resumes && old.arrival == raw_state.last_arrival && *target.schema() == shape.table_schema {
             return Ok(Counts::default());
         }
-        if self.table.snapshots.is_none() && raw_state.snapshots.has_later_snapshot() {
+        if self.table.snapshots.is_none() && raw_state.timeline.copies.later().next().is_some() {
             return Err(Error::stopped(
                 "the feed has sent another snapshot, and rows may have been deleted unseen before it",
             )

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use arrow::datatypes::{Field, Schema, SchemaRef};
 
 use crate::Result;
-use crate::change::columns::{self as ours, field};
+use crate::change::columns::{self as ours, field, folded};
 use crate::change::key::Key;
 use crate::config::{Deletes, NullKeeps, Snapshots, SourceConfig, TableConfig, Truncates};
 use crate::format::Format;
 use crate::lake::{DataFile, Layer, Table};
+use crate::raw::column_log::Action;
 use crate::raw::{RawState, source_fields};
 
 #[cfg_attr(feature = "cluster", derive(Clone, serde::Deserialize, serde::Serialize))]
@@ -20,6 +21,8 @@ pub struct Shape {
     pub applies_snapshot_ends: bool,
     /// Whether a far newer change that loses by position stops the table.
     pub detects_restarts: bool,
+    /// Whether one statement may log a row that takes a key before the row that gives it up.
+    pub may_swap_keys: bool,
     pub key_names: Vec<String>,
     /// The source columns that have a type. Columns are known by their place in this.
     #[cfg_attr(feature = "cluster", serde(with = "crate::lake::portable::schema"))]
@@ -56,7 +59,13 @@ impl Shape {
             (false, true) => &[ours::POSITION, ours::CHANGED_AT, ours::DELETED],
             (false, false) => &[ours::POSITION, ours::CHANGED_AT],
         };
-        let all: Vec<Field> = source_fields(raw.schema()).map(|field| field.as_ref().clone()).collect();
+        // History keeps what a dropped column held. A renamed one has had its values moved.
+        let is_shown = |name: &String| match state.columns.removal(&folded(name)) {
+            Some(Action::Drop) => is_history || key_names.contains(name),
+            removal => removal.is_none(),
+        };
+        let shown = source_fields(raw.schema()).filter(|field| is_shown(field.name()));
+        let all: Vec<Field> = shown.map(|field| field.as_ref().clone()).collect();
         let typed: Vec<Field> = all.iter().filter(|field| !state.is_untyped(field.name())).cloned().collect();
         let with_own = |fields: &[Field]| {
             Arc::new(Schema::new(fields.iter().cloned().chain(own.iter().copied().map(field)).collect::<Vec<_>>()))
@@ -78,6 +87,7 @@ impl Shape {
             applies_truncates: table.truncates == Truncates::Apply,
             applies_snapshot_ends: table.snapshots != Some(Snapshots::Partial),
             detects_restarts: Format::of(source)?.log_based && !state.has_ingest_times,
+            may_swap_keys: Format::of(source)?.log_based && !state.timeline.is_of_binlog(),
             tracked,
             null_keeps,
             file_schema: with_own(&typed),

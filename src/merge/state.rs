@@ -57,7 +57,7 @@ impl Applied {
             ),
         ]);
         let key = raw_state.stored_key(table, raw.schema()).unwrap_or_default();
-        let snapshots = table.snapshots.filter(|_| raw_state.snapshots.has_later_snapshot());
+        let snapshots = table.snapshots.filter(|_| raw_state.timeline.copies.later().next().is_some());
         Self {
             raw_id: raw.id().to_owned(),
             raw_edition: raw_state.edition,

@@ -7,9 +7,10 @@ use std::collections::HashSet;
 use std::ops::Range;
 
 use super::events::Events;
-use super::fold::{self, Log, Repeats, RowId};
+use super::fold::{self, Event, Log, Repeats, RowId};
 use super::recall::{Bounds, Halves, Recall};
 use super::shape::Shape;
+use super::swaps;
 use crate::Result;
 use crate::change::key::Print;
 use crate::change::{Op, position};
@@ -55,7 +56,15 @@ impl Triage<'_> {
         }
         let repeats = suspects.remove(events, &mut order);
         if !overlap.is_empty() {
-            self.judge_overlap(events, &order, overlap, &repeats, &mut courses);
+            self.judge_overlap(events, &order, overlap.clone(), &repeats, &mut courses);
+        }
+        if self.shape.may_swap_keys {
+            let mut may_be_live = vec![false; courses.len()];
+            self.stored.iter().flat_map(|found| &found.keys).for_each(|&key| may_be_live[key as usize] = true);
+            overlap.for_each(|id| may_be_live[events.event(id).key] = true);
+            for key in swaps::suspects(events, &order, may_be_live) {
+                courses[key] = if courses[key] == Course::Repeat { Course::Repeat } else { Course::Refold };
+            }
         }
         let keyed = || order.iter().map(|&id| events.event(id)).filter(|event| event.op != Op::Truncate);
         if let Some((position, time)) = self.last_cut {
@@ -78,9 +87,18 @@ impl Triage<'_> {
 
     fn recall_overlap(&self, events: &mut Events<'_>, new: &[RowId]) -> Result<Range<RowId>> {
         let history = self.shape.is_history;
-        let files = self
-            .applied
-            .files_reaching(&new.iter().fold(Bounds::NONE, |earliest, &id| earliest.with(&events.event(id), history)));
+        let reach = |id: &RowId| {
+            let event = events.event(*id);
+            // The insert that has overtaken a delete is earlier in its transaction.
+            let is_suspect = self.shape.may_swap_keys && event.op == Op::Delete;
+            Event {
+                position: if is_suspect { position::start_of_transaction(event.position) } else { event.position },
+                ..event
+            }
+        };
+        let files = self.applied.files_reaching(
+            &new.iter().map(reach).fold(Bounds::NONE, |earliest, event| earliest.with(&event, history)),
+        );
         if files.is_empty() {
             return Ok(0..0);
         }
@@ -91,7 +109,7 @@ impl Triage<'_> {
             return Ok(0..0);
         }
         let mut earliest = vec![Bounds::NONE; self.prints.len()];
-        for event in new.iter().map(|&id| events.event(id)).filter(|event| has_past[event.key]) {
+        for event in new.iter().map(reach).filter(|event| has_past[event.key]) {
             earliest[event.key] = earliest[event.key].with(&event, history);
         }
         let overlap = self.applied.reaching(&files, self.prints, &earliest)?;

@@ -72,6 +72,7 @@ pub fn register(context: &SessionContext, tables: &Arc<Tables>) -> Result<()> {
         let name = if layer == Layer::Current { "public" } else { layer.name() };
         catalog.register_schema(name, Arc::new(LayerSchema { tables: tables.clone(), layer }))?;
     }
+    catalog.register_schema(CATALOG, Arc::new(super::own_tables::OwnTables(tables.clone())))?;
     Ok(())
 }
 

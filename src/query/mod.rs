@@ -5,6 +5,7 @@ mod catalog;
 mod functions;
 mod latest;
 mod literals;
+mod own_tables;
 mod prune;
 mod scan;
 pub mod serve;

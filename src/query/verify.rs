@@ -85,12 +85,15 @@ pub async fn against_raw(raw: &Table, stored: &Table, shape: &Shape, means: Mean
     };
     let own: Vec<String> =
         shape.file_schema.fields().iter().skip(fields.len()).map(|field| field.name().clone()).collect();
+    let others = (0..fields.len()).filter(|place| !is_key(place)).map(|place| quoted(fields[place].name()));
+    let others: String = others.map(|name| format!("WHEN {name} IS NOT NULL THEN true ")).collect();
+    let has_image = format!("CASE WHEN _op <> 'd' THEN false {others}ELSE false END");
     let last_arrival = Applied::of(stored)?.arrival;
     check
         .view(
             "received",
             &format!(
-                "SELECT {}{} FROM raw WHERE _arrival <= {last_arrival}",
+                "SELECT {}{}, {has_image} AS has_image FROM raw WHERE _arrival <= {last_arrival}",
                 values(raw, true),
                 [ours::OP, ours::POSITION, ours::CHANGED_AT, ours::ARRIVAL, ours::LSN, ours::CLEARS_BELOW].join(", ")
             ),
@@ -109,7 +112,11 @@ pub async fn against_raw(raw: &Table, stored: &Table, shape: &Shape, means: Mean
         .with("applies_truncates", shape.applies_truncates)
         .with("applies_snapshot_ends", shape.applies_snapshot_ends);
     check.step(include_str!("../../sql/verify/events.sql")).await?;
-    // These two steps change nothing in a table that has no use for them, and each costs a sort.
+    // These steps change nothing in a table that has no use for them, and each costs a sort.
+    let imaged_deletes = "SELECT 1 FROM received WHERE _op = 'd' AND has_image LIMIT 1";
+    if shape.may_swap_keys && check.run(imaged_deletes).await?.iter().any(|batch| batch.num_rows() > 0) {
+        check.step(include_str!("../../sql/verify/swaps.sql")).await?;
+    }
     if check
         .run("SELECT 1 FROM raw WHERE _clears_below IS NOT NULL LIMIT 1")
         .await?

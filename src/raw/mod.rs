@@ -1,13 +1,96 @@
 //! The raw table: what it records beside its events. Ingest writes it, and merge and query read it.
 
+pub mod column_log;
+mod copies;
+pub mod drift;
+pub mod failover;
 mod feed_memory;
 pub mod mask;
 mod roles;
 mod settings;
-pub mod snapshots;
+pub mod spelling;
 mod state;
+pub mod timeline;
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
+use arrow::datatypes::{Field, Schema, SchemaRef, TimestampMicrosecondType};
+use rayon::prelude::*;
 
 pub use self::feed_memory::FeedMemory;
 pub use self::roles::ROLES;
 pub use self::settings::Settings;
 pub use self::state::{ARRIVALS, RawState, source_fields};
+use crate::Result;
+use crate::change::columns::{ARRIVAL, CHANGED_AT, OF_RAW, POSITION, SPELLING, field};
+use crate::lake::{DataFile, Draft, Fragment, Table};
+
+/// A schema of some of our own columns.
+pub fn schema_of(names: &[&str]) -> SchemaRef {
+    Arc::new(Schema::new(names.iter().copied().map(field).collect::<Vec<_>>()))
+}
+
+/// Raw's schema with these source columns.
+pub fn with_own_columns(source: impl Iterator<Item = Field>, raw: &Table) -> SchemaRef {
+    let spelling = raw.schema().fields().find(SPELLING).map(|_| SPELLING);
+    Arc::new(Schema::new(source.chain(OF_RAW.into_iter().chain(spelling).map(field)).collect::<Vec<_>>()))
+}
+
+pub fn column<'a>(events: &'a RecordBatch, name: &str) -> Result<&'a ArrayRef> {
+    Ok(events.column(events.schema_ref().index_of(name)?))
+}
+
+/// The same events with some columns replaced.
+pub fn with_columns<'a>(
+    events: &RecordBatch,
+    replaced: impl IntoIterator<Item = (&'a str, ArrayRef)>,
+) -> Result<RecordBatch> {
+    let mut columns = events.columns().to_vec();
+    for (name, array) in replaced {
+        columns[events.schema_ref().index_of(name)?] = array;
+    }
+    Ok(RecordBatch::try_new(events.schema(), columns)?)
+}
+
+/// The highest position in raw, and the time of an event there.
+pub fn highest_event(raw: &Table) -> Result<Option<(String, i64)>> {
+    let files = raw.files();
+    let at_least = files.iter().filter_map(|file| file.stats().min(POSITION)?.as_str()).max().unwrap_or_default();
+    let fragments = raw.fragments(&raw.files_where(|file| file.stats().may_have_text_from(POSITION, at_least)))?;
+    let schema = schema_of(&[POSITION, CHANGED_AT]);
+    let highest_in = |fragment: &Fragment| {
+        let events = fragment.read(&schema)?;
+        let times = events.column(1).as_primitive::<TimestampMicrosecondType>().values();
+        let highest = events.column(0).as_string::<i32>().iter().zip(times).max();
+        Ok(highest.and_then(|(position, &time)| Some((position?.to_owned(), time))))
+    };
+    fragments.par_iter().map(highest_in).try_reduce(|| None, |a, b| Ok(a.max(b)))
+}
+
+/// No event's time is later than this.
+pub fn newest_time(raw: &Table) -> Option<i64> {
+    raw.files().iter().filter_map(|file| file.stats().max_time(CHANGED_AT)).max()
+}
+
+/// Rewrites those of `files` whose events `change` alters, which it can tell from the columns of `judged`. Says
+/// whether any of them had events up to the arrival `stored_up_to`, which the other tables may have applied.
+pub fn revise(
+    raw: &mut Draft,
+    files: Vec<Arc<DataFile>>,
+    judged: &SchemaRef,
+    schema: &SchemaRef,
+    stored_up_to: i64,
+    change: impl Fn(&RecordBatch) -> Result<RecordBatch> + Send + Sync,
+) -> Result<bool> {
+    let alters = |fragment: &Fragment| fragment.read(judged).and_then(|events| Ok(change(&events)? != events));
+    let mut altered = Vec::new();
+    for file in files {
+        if raw.fragments(std::slice::from_ref(&file))?.par_iter().map(alters).try_reduce(|| false, |a, b| Ok(a || b))? {
+            altered.push(file);
+        }
+    }
+    raw.sort_by_age(&mut altered);
+    raw.transform(&altered, schema, schema, |events| change(&events))?;
+    Ok(altered.iter().any(|file| file.stats().may_have_integer_up_to(ARRIVAL, stored_up_to)))
+}

@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use arrow::datatypes::{FieldRef, Schema};
 use serde::{Deserialize, Serialize};
 
-use super::snapshots::SnapshotLog;
+use super::column_log::ColumnLog;
+use super::timeline::Timeline;
 use super::{FeedMemory, Settings};
 use crate::Result;
 use crate::change::columns::{self, folded};
@@ -38,7 +39,14 @@ pub struct RawState {
     pub has_whole_rows: bool,
     /// Some events came with no time, and were given the time of ingest.
     pub has_ingest_times: bool,
-    pub snapshots: SnapshotLog,
+    #[serde(alias = "snapshots")]
+    pub timeline: Timeline,
+    pub columns: ColumnLog,
+    /// In the format `snapshot`, the `time` column has differed from row to row, so it does not date a file.
+    pub has_row_times: bool,
+    /// Why the table may differ from its source in ways that only a resync can mend.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub needs_copy: Option<String>,
     #[serde(flatten)]
     pub feed: FeedMemory,
     /// Values have been hidden, and old files may still hold them.

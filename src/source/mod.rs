@@ -72,13 +72,6 @@ pub fn open_export(
     }
 }
 
-/// Whether the files of an export give their own types, as a Delta table and Parquet do.
-pub fn has_types(initial: &str, config: &Config) -> bool {
-    let is_parquet = |listing: Listing| listing.files.first().is_some_and(|file| file.path.ends_with(".parquet"));
-    Upstream::find(initial, config).is_ok_and(|delta| delta.is_some())
-        || Listing::of(initial, config).is_ok_and(is_parquet)
-}
-
 pub fn not_utf8(what: &str) -> Error {
     Error::input(format!("{what} is not UTF-8")).hint("set `encoding`, for example to \"windows-1252\" or \"utf-16le\"")
 }

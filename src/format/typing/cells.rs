@@ -7,6 +7,8 @@ use arrow::array::{Array, AsArray, BooleanArray, StringArray};
 use arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
 
 use crate::Result;
+use crate::change::number::Number;
+use crate::change::types;
 use crate::format::json::{Json, Type};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -105,6 +107,24 @@ impl Cells {
     pub fn filter(&self, keep: &BooleanArray) -> Result<Self> {
         let kinds = keep.values().set_indices().map(|row| self.kinds[row]).collect();
         Ok(Self { text: arrow::compute::filter(&self.text, keep)?.as_string().clone(), kinds })
+    }
+
+    /// The values as JSON, in which those of different kinds stay apart.
+    pub fn to_json(&self) -> StringArray {
+        let as_json = |(kind, text): (Kind, &str)| {
+            let string = || serde_json::Value::from(text);
+            Some(match kind {
+                Kind::Absent | Kind::Null | Kind::Unsent => return None,
+                Kind::Boolean | Kind::Nested => text.to_owned(),
+                Kind::Number if Number::parse(text).is_some() => types::canonical_number(text),
+                Kind::Number => format!("{{\"$numberDouble\":{}}}", string()),
+                Kind::Text => string().to_string(),
+                Kind::ObjectId => format!("{{\"$oid\":{}}}", string()),
+                Kind::Bytes => format!("{{\"$binary\":{}}}", string()),
+                Kind::Bare => format!("{{\"$date\":{}}}", string()),
+            })
+        };
+        self.iter().map(as_json).collect()
     }
 
     /// Row by row, whichever of two cells says more.

@@ -1,6 +1,7 @@
-//! The type of a column that has no schema, worked out from every value that it has ever held.
+//! The type of a column that has no schema, worked out from its values.
 //!
-//! Evidence only grows, and the type follows from it alone, so the order of the values does not matter.
+//! Evidence only grows, and the type follows from it alone, so the order of the values does not matter. Once a
+//! type is committed, a value that would turn the column into text is a bad record and leaves no evidence.
 
 use arrow::datatypes::DataType;
 use serde::{Deserialize, Serialize};
@@ -13,43 +14,56 @@ use crate::change::types::{self, DECIMAL_DIGITS_MAX};
 /// A new scale rewrites the table, so it rises in a few large steps.
 const SCALES: [u16; 5] = [2, 6, 12, 18, 26];
 
-const BOOLEAN: u16 = 1;
-const INTEGER: u16 = 1 << 1;
+const BOOLEAN: u32 = 1;
+const INTEGER: u32 = 1 << 1;
 /// A number that no 64-bit integer holds as it is written.
-const DECIMAL: u16 = 1 << 2;
+const DECIMAL: u32 = 1 << 2;
 /// A number written with an exponent, or one that only a float can be.
-const SCIENTIFIC: u16 = 1 << 3;
-const NOT_FINITE: u16 = 1 << 4;
-const NOT_A_DOUBLE: u16 = 1 << 5;
-const DATE: u16 = 1 << 6;
-const LOCAL_TIME: u16 = 1 << 7;
-const ZONED_TIME: u16 = 1 << 8;
-const TEXT: u16 = 1 << 9;
+const SCIENTIFIC: u32 = 1 << 3;
+const NOT_FINITE: u32 = 1 << 4;
+const NOT_A_DOUBLE: u32 = 1 << 5;
+const DATE: u32 = 1 << 6;
+const LOCAL_TIME: u32 = 1 << 7;
+const ZONED_TIME: u32 = 1 << 8;
+const TEXT: u32 = 1 << 9;
 /// An empty string: null in any other type, but not to be lost in a column that has nothing else.
-const EMPTY: u16 = 1 << 10;
-/// `infinity`, `-infinity` or a zero date: a time among times, and otherwise text.
-const ENDLESS: u16 = 1 << 11;
-const TIME: u16 = DATE | LOCAL_TIME | ZONED_TIME;
-const NUMBER: u16 = INTEGER | DECIMAL | SCIENTIFIC | NOT_FINITE | NOT_A_DOUBLE;
+const EMPTY: u32 = 1 << 10;
+/// An infinity or MySQL's zero date: a time among times, and otherwise text.
+const TIME_WORD: u32 = 1 << 11;
+/// `NaN` or `Infinity` with no quotes to tell by: a number among numbers, and otherwise text.
+const NUMBER_WORD: u32 = 1 << 12;
+/// JSON's `true` or `false`. MySQL's flags come as these in the log, and as 0 and 1 in a snapshot.
+const FLAG: u32 = 1 << 13;
+/// Some values came as bare text that their type prints in another way, such as `1.50`.
+const RESPELT: u32 = 1 << 14;
+/// The values come from documents, where 7 and "7" differ. The kinds below are told apart only there.
+const DOCUMENT: u32 = 1 << 15;
+const STRING: u32 = 1 << 16;
+const NESTED: u32 = 1 << 17;
+const OBJECT_ID: u32 = 1 << 18;
+const BYTES: u32 = 1 << 19;
+const OPEN: u32 = EMPTY | TIME_WORD | NUMBER_WORD | DOCUMENT;
+const TIME: u32 = DATE | LOCAL_TIME | ZONED_TIME;
+const NUMBER: u32 = INTEGER | DECIMAL | SCIENTIFIC | NOT_FINITE | NOT_A_DOUBLE;
 
 /// Stored with the raw table, so the bits above are part of the format.
 #[derive(Clone, Copy, Debug, Default, Deserialize, Serialize, PartialEq, Eq)]
-#[serde(from = "[u16; 3]", into = "[u16; 3]")]
+#[serde(from = "(u32, u16, u16)", into = "(u32, u16, u16)")]
 pub struct Evidence {
-    seen: u16,
+    seen: u32,
     whole_digits: u16,
     scale: u16,
 }
 
-impl From<[u16; 3]> for Evidence {
-    fn from([seen, whole_digits, scale]: [u16; 3]) -> Self {
+impl From<(u32, u16, u16)> for Evidence {
+    fn from((seen, whole_digits, scale): (u32, u16, u16)) -> Self {
         Self { seen, whole_digits, scale }
     }
 }
 
-impl From<Evidence> for [u16; 3] {
+impl From<Evidence> for (u32, u16, u16) {
     fn from(evidence: Evidence) -> Self {
-        [evidence.seen, evidence.whole_digits, evidence.scale]
+        (evidence.seen, evidence.whole_digits, evidence.scale)
     }
 }
 
@@ -58,18 +72,48 @@ impl Evidence {
     pub fn of(cells: &Cells, is_key: bool) -> Self {
         let mut evidence = Self::default();
         for (kind, text) in cells.iter() {
-            match kind {
-                Kind::Absent | Kind::Null | Kind::Unsent => {}
-                Kind::Boolean => evidence.seen |= BOOLEAN,
-                Kind::Number => evidence.see_number(text),
-                Kind::Bare => evidence.see_bare(text, is_key),
-                Kind::Text | Kind::ObjectId | Kind::Bytes | Kind::Nested => evidence.seen |= TEXT,
-            }
+            evidence.see(kind, text, is_key);
             if evidence.seen & TEXT != 0 {
                 return Self { seen: TEXT, ..Self::default() };
             }
         }
         evidence
+    }
+
+    pub fn of_documents(cells: &Cells) -> Self {
+        let mut evidence = Self::default();
+        for (kind, text) in cells.iter() {
+            match kind {
+                Kind::Boolean => evidence.seen |= BOOLEAN,
+                Kind::Text => evidence.seen |= STRING,
+                Kind::Nested => evidence.seen |= NESTED,
+                Kind::ObjectId => evidence.seen |= OBJECT_ID,
+                Kind::Bytes => evidence.seen |= BYTES,
+                // A document's only bare values are its dates.
+                Kind::Bare => evidence.seen |= ZONED_TIME,
+                _ => evidence.see(kind, text, false),
+            }
+        }
+        Self { seen: evidence.seen | if evidence.is_empty() { 0 } else { DOCUMENT }, ..evidence }
+    }
+
+    /// This evidence with one more value, unless the column could then only be text. A string counts for what it
+    /// spells, since JSON has no other way to write a time.
+    pub fn admitting(self, kind: Kind, text: &str, is_key: bool) -> Option<Self> {
+        let mut more = self;
+        more.see(if kind == Kind::Text { Kind::Bare } else { kind }, text, is_key);
+        (!more.is_text() || (more.is_long_numbers() && kind == Kind::Number)).then_some(more)
+    }
+
+    #[inline]
+    fn see(&mut self, kind: Kind, text: &str, is_key: bool) {
+        match kind {
+            Kind::Absent | Kind::Null | Kind::Unsent => {}
+            Kind::Boolean => self.seen |= FLAG,
+            Kind::Number => self.see_number(text),
+            Kind::Bare => self.see_bare(text, is_key),
+            Kind::Text | Kind::ObjectId | Kind::Bytes | Kind::Nested => self.seen |= TEXT,
+        }
     }
 
     fn see_bare(&mut self, text: &str, is_key: bool) {
@@ -82,17 +126,20 @@ impl Evidence {
         match text {
             "" => self.seen |= EMPTY,
             _ if !padded && !unsigned.is_empty() && unsigned.iter().all(u8::is_ascii_digit) => self.see_number(text),
-            _ if matches!(text, "infinity" | "-infinity") || time::is_zero_date(text) => self.seen |= ENDLESS,
-            _ if Number::parse(text).is_some_and(plain) && !is_key => self.see_number(text),
-            "true" | "false" | "True" | "False" | "TRUE" | "FALSE" => self.seen |= BOOLEAN,
+            "infinity" | "-infinity" => self.seen |= TIME_WORD,
+            _ if time::is_zero_date(text) => self.seen |= TIME_WORD,
+            "NaN" | "nan" | "Infinity" | "-Infinity" | "inf" | "-inf" if !is_key => self.seen |= NUMBER_WORD,
+            _ if Number::parse(text).is_some_and(plain) && !is_key => {
+                self.see_number(text);
+                self.seen |= RESPELT;
+            }
+            "true" | "false" | "True" | "False" | "TRUE" | "FALSE" => self.seen |= BOOLEAN | RESPELT,
             _ => {
-                self.seen |= match time::parse(text, time::UTC)
-                    .filter(|instant| instant.spare_nanos == 0)
-                    .map(|instant| instant.form)
-                {
-                    Some(Form::Date) => DATE,
-                    Some(Form::Local) => LOCAL_TIME,
-                    Some(Form::Zoned) => ZONED_TIME,
+                let time = time::parse(text, time::UTC).filter(|instant| instant.spare_nanos == 0);
+                self.seen |= match time.map(|instant| instant.form) {
+                    Some(Form::Date) => DATE | RESPELT,
+                    Some(Form::Local) => LOCAL_TIME | RESPELT,
+                    Some(Form::Zoned) => ZONED_TIME | RESPELT,
                     None => TEXT,
                 }
             }
@@ -135,14 +182,9 @@ impl Evidence {
         self.seen == 0
     }
 
-    /// Whether later values can still give the column any type, or any type of time.
+    /// Whether the column has held only values that say nothing of its type, such as empty strings.
     pub fn is_open(self) -> bool {
-        self.seen & !(EMPTY | ENDLESS) == 0
-    }
-
-    /// Whether a type holds the values of a column that [`Self::is_open`].
-    pub fn fits(self, data_type: &DataType) -> bool {
-        !data_type.is_nested() && (self.seen & ENDLESS == 0 || data_type.is_temporal())
+        self.seen & !OPEN == 0
     }
 
     /// Whether the column is text for good.
@@ -150,22 +192,58 @@ impl Evidence {
         !self.is_open() && self.data_type() == DataType::Utf8
     }
 
-    /// Whether the column's type could print a value otherwise than it was written.
-    pub fn may_respell(self) -> bool {
-        self.seen & !(INTEGER | NOT_A_DOUBLE) != 0 && !self.is_text()
+    /// Whether its values are all numbers, and it is text only because no one type holds them all.
+    pub fn is_long_numbers(self) -> bool {
+        self.is_text() && self.kinds() & !NUMBER == 0
+    }
+
+    /// Whether its stored values may print otherwise than they were written.
+    pub fn has_lost_spelling(self) -> bool {
+        self.seen & RESPELT != 0 && !self.is_text()
+    }
+
+    /// Whether it is a field of documents that has held several kinds of value, and so is JSON text.
+    pub fn is_mixed(self) -> bool {
+        self.seen & (DOCUMENT | TEXT) == DOCUMENT && self.document_kinds().count() > 1
+    }
+
+    /// The kinds of value that a field of documents has held.
+    pub fn document_kinds(self) -> impl Iterator<Item = Kind> {
+        let kinds = [
+            (BOOLEAN | FLAG, Kind::Boolean),
+            (NUMBER, Kind::Number),
+            (TIME, Kind::Bare),
+            (STRING, Kind::Text),
+            (NESTED, Kind::Nested),
+            (OBJECT_ID, Kind::ObjectId),
+            (BYTES, Kind::Bytes),
+        ];
+        kinds.into_iter().filter(move |(bits, _)| self.seen & bits != 0).map(|(_, kind)| kind)
+    }
+
+    /// The bits that decide the type, with each word counted as what the other values make it.
+    fn kinds(self) -> u32 {
+        let mut seen = self.seen & !(EMPTY | RESPELT | DOCUMENT);
+        if seen & TIME != 0 {
+            seen &= !TIME_WORD;
+        }
+        if seen & NUMBER != 0 && seen & NUMBER_WORD != 0 {
+            seen = (seen & !NUMBER_WORD) | NOT_FINITE | SCIENTIFIC;
+        }
+        seen
     }
 
     pub fn data_type(self) -> DataType {
-        let seen = self.seen & !EMPTY & !if self.seen & TIME == 0 { 0 } else { ENDLESS };
-        let only = |kinds: u16| seen & !kinds == 0;
+        let seen = self.kinds();
+        let only = |kinds: u32| seen & !kinds == 0;
         match seen {
             0 => DataType::Utf8,
-            BOOLEAN => DataType::Boolean,
             DATE => DataType::Date32,
             ZONED_TIME => types::timestamptz(),
+            _ if only(BOOLEAN | FLAG) => DataType::Boolean,
             _ if only(DATE | LOCAL_TIME) => types::timestamp(),
-            _ if only(INTEGER | NOT_A_DOUBLE) => DataType::Int64,
-            _ if only(NUMBER) => self.number_type(),
+            _ if only(INTEGER | NOT_A_DOUBLE) || (only(INTEGER | FLAG) && self.whole_digits == 1) => DataType::Int64,
+            _ if only(NUMBER) => Self { seen, ..self }.number_type(),
             _ => DataType::Utf8,
         }
     }
@@ -193,11 +271,14 @@ mod tests {
     #[test]
     fn bare_text_takes_the_type_that_holds_all_of_it() {
         let (long, too_long) = ("1".repeat(38), "1".repeat(39));
-        let cases: [(&[&str], &str); 16] = [
+        let cases: [(&[&str], &str); 19] = [
             (&["1", "-20", ""], "bigint"),
             (&["", "infinity"], "text"),
             (&["infinity", "2026-01-31"], "date"),
             (&["infinity", "1"], "text"),
+            (&["0000-00-00", "2026-01-31"], "date"),
+            (&["NaN", "1.5"], "double"),
+            (&["NaN"], "text"),
             (&["1", "007"], "text"),
             (&["+441234"], "text"),
             (&["12E3"], "text"),

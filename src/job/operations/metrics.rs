@@ -19,6 +19,7 @@ struct OfTable {
     errors: u64,
     failures_in_a_row: u64,
     read: u64,
+    schema_changes: u64,
     merged: Counts,
     seconds: f64,
     runs_within: [u64; DURATION_BUCKETS.len()],
@@ -58,6 +59,7 @@ impl Metrics {
             table.runs += 1;
             table.read += outcome.read.unwrap_or_default();
             table.merged += outcome.merged.unwrap_or_default();
+            table.schema_changes += outcome.schema_changes.len() as u64;
             table.seconds += report.seconds;
             let buckets = table.runs_within.iter_mut().zip(DURATION_BUCKETS);
             buckets.for_each(|(runs, bound)| *runs += u64::from(report.seconds <= bound));
@@ -145,6 +147,12 @@ impl Metrics {
         family("rows_inserted_total", "counter", "Keys that gained a row.", count(|table| table.merged.inserted));
         family("rows_updated_total", "counter", "Keys whose row changed.", count(|table| table.merged.updated));
         family("rows_deleted_total", "counter", "Keys that lost their row.", count(|table| table.merged.deleted));
+        family(
+            "schema_changes_total",
+            "counter",
+            "New tables and changed columns.",
+            count(|table| table.schema_changes),
+        );
         let lag = each("", "", &|table| Some(seconds(now.saturating_sub(table.newest_change?).max(0))));
         family("lag_seconds", "gauge", "Age of the newest applied change, by the source's time.", lag);
         let unread = each("", "", &|table| table.source_lag.map(|unread| unread as f64));

@@ -13,9 +13,12 @@ use crate::ingest::quarantine;
 use crate::job::derived_layers;
 use crate::lake::{self, Layer, Table};
 use crate::merge::{Applied, expire};
-use crate::raw::{RawState, Settings};
+use crate::raw::{self, RawState, Settings, drift};
 use crate::source::live;
 use crate::{ErrorKind, Project, Result};
+
+/// `silt.schema_changes` has the older ones.
+const DRIFT_NOTES_MAX: usize = 10;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -119,6 +122,9 @@ impl Project {
             (table.history && expire::has_expired(&raw)?, "history lacks the events that `retain_raw` took earlier"),
             (state.must_scrub, "old files may still hold erased or masked values: run `silt maintain`"),
         ];
+        let notes = notes.into_iter().filter(|(applies, _)| *applies).map(|(_, note)| note.to_owned());
+        let drift = drift::after(&raw, drift::count(&raw)?.saturating_sub(DRIFT_NOTES_MAX))?;
+        let drift = drift.iter().map(|change| format!("{}: {change}", change.seen_at.format("%F %T UTC")));
         Ok(TableStatus {
             table: table.name.clone(),
             state: State::Ok,
@@ -136,7 +142,7 @@ impl Project {
                 let stop = self.check_settings(table, &raw, &derived).err()?;
                 (stop.kind() != ErrorKind::Config).then(|| Failure::of(&stop, None))
             }),
-            notes: notes.iter().filter(|(applies, _)| *applies).map(|(_, note)| (*note).to_owned()).collect(),
+            notes: notes.chain(drift).collect(),
         })
     }
 
@@ -165,9 +171,7 @@ impl Project {
 /// `stored` is the current table, or raw if the table has no key.
 fn newest_change(stored: &Table, table: &TableConfig) -> Result<Option<i64>> {
     match table.is_raw_only() {
-        true => {
-            Ok(stored.files().iter().filter_map(|file| file.stats().max_time(crate::change::columns::CHANGED_AT)).max())
-        }
+        true => Ok(raw::newest_time(stored)),
         false => Applied::of(stored).map(|applied| applied.newest_change),
     }
 }

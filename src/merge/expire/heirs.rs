@@ -14,7 +14,7 @@ use crate::change::{Op, position};
 use crate::lake::Table;
 use crate::merge::cuts::Cuts;
 use crate::merge::events::Events;
-use crate::merge::fold::{self, Log, Repeats, RowId};
+use crate::merge::fold::{self, Log, RowId};
 use crate::merge::recall::{Halves, Recall};
 use crate::merge::shape::Shape;
 
@@ -43,7 +43,7 @@ pub fn heirs(raw: &Table, shape: &Shape, keys: &RecordBatch) -> Result<Vec<Recor
     let mut order: Vec<RowId> = deliveries.clone().chain(events.add_cuts(Cuts::new(raw, shape).all()?)).collect();
     fold::sort(&events, &mut order);
     events.load_values(|_| true)?;
-    Repeats::suspect(&events, &order).remove(&events, &mut order);
+    events.remove_void(&mut order)?;
 
     let leaves = |id: RowId| leaving.contains(&prints[events.event(id).key]);
     let deletes = deliveries.clone().filter(|&id| events.event(id).op == Op::Delete && leaves(id));

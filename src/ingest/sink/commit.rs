@@ -1,0 +1,125 @@
+//! Ending a run: bringing stored events into line with what it has learnt, and committing.
+
+use arrow::array::{AsArray, BooleanArray, RecordBatch};
+use arrow::compute::filter_record_batch;
+use arrow::datatypes::Int64Type;
+
+use super::Sink;
+use crate::change::columns::{ARRIVAL, CHANGED_AT, CLEARS_BELOW, INPUT, LINE, OP, POSITION, SNAPSHOT};
+use crate::ingest::columns::Columns;
+use crate::ingest::{Ingested, amend};
+use crate::lake::Table;
+use crate::raw::column_log::{Action, Amend, OldValue};
+use crate::raw::{self, ARRIVALS, RawState, column, drift};
+use crate::{Error, ErrorKind, Result};
+
+impl Sink<'_> {
+    pub(in crate::ingest) fn commit(mut self) -> Result<Ingested> {
+        if self.state.has_whole_rows {
+            self.check_named_columns()?;
+        }
+        self.end_copies();
+        self.write(true)?;
+        if self.staging.events == 0 && !self.has_news && !self.must_read_again && !self.staging.must_place_again {
+            return Ok(Ingested { raw: self.base, events: 0, columns: self.columns_seen });
+        }
+        let was = RawState::of(&self.base)?;
+        // A rename may have come before the first row that has its column.
+        for statement in self.state.columns.statements() {
+            if let Action::RenameTo(new) = &statement.action {
+                self.columns.admit_from(&statement.column, new)?;
+            }
+        }
+        self.prepare_to_write()?;
+        if self.must_read_again {
+            return Err(self.commit_types(was)?);
+        }
+        self.staging.placement.check()?;
+        let has_changed = self.take_back_cut_lines()? | self.place_again()? | self.amend(&was)?;
+        if has_changed {
+            self.state.edition = self.base.next_version();
+        }
+        self.state.last_arrival = self.staging.last_arrival;
+        self.draft.set_counter(ARRIVALS, self.state.last_arrival);
+        let (events, columns) = (self.staging.events, std::mem::take(&mut self.columns_seen));
+        Ok(Ingested { raw: self.save(&was)?, events, columns })
+    }
+
+    /// Commits the columns and no event. The error that it returns has the run read its input again.
+    fn commit_types(mut self, was: RawState) -> Result<Error> {
+        let (settings, has_row_times) = (self.state.settings, self.state.has_row_times);
+        (self.state, self.draft) = (RawState { settings, has_row_times, ..was.clone() }, self.base.draft()?);
+        self.staging.columns = Columns::of(self.base.schema(), &was.inferred);
+        self.evolve()?;
+        let place = self.save(&was)?.locate();
+        Ok(Error::new(
+            ErrorKind::Conflict,
+            format!("{place}: the input must be read again, now that its types are known"),
+        )
+        .hint("run again"))
+    }
+
+    fn save(mut self, was: &RawState) -> Result<Table> {
+        let changes = self.drift(was);
+        drift::append(&mut self.draft, changes)?;
+        self.state.save(&mut self.draft)?;
+        self.draft.commit("WRITE")
+    }
+
+    /// Takes out the events that earlier runs read from lines which were not whole yet.
+    fn take_back_cut_lines(&mut self) -> Result<bool> {
+        let (cut, stored_up_to) = (&self.cut_lines, self.state.last_arrival);
+        let files = self.draft.files_where(|file| {
+            let has_line = |line| {
+                file.stats().may_have_integer_from(LINE, line) && file.stats().may_have_integer_up_to(LINE, line)
+            };
+            file.stats().may_have_integer_up_to(ARRIVAL, stored_up_to)
+                && cut.iter().any(|cut| has_line(cut.line as i64))
+        });
+        let without_them = |events: &RecordBatch| {
+            let integers = |name| column(events, name).map(|array| array.as_primitive::<Int64Type>().values());
+            let (inputs, lines, arrivals) =
+                (column(events, INPUT)?.as_string::<i32>(), integers(LINE)?, integers(ARRIVAL)?);
+            let is_cut = |row: usize| {
+                let is_from = |path: &str| std::path::Path::new(inputs.value(row)).ends_with(path);
+                arrivals[row] <= stored_up_to
+                    && cut.iter().any(|cut| cut.line as i64 == lines[row] && is_from(&cut.path))
+            };
+            let keep: BooleanArray = (0..events.num_rows()).map(|row| Some(!is_cut(row))).collect();
+            Ok(filter_record_batch(events, &keep)?)
+        };
+        let (judged, schema) = (raw::schema_of(&[INPUT, LINE, ARRIVAL]), self.typed_schema());
+        raw::revise(&mut self.draft, files, &judged, &schema, stored_up_to, without_them)
+    }
+
+    /// Moves the events that a late snapshot, or news of a failover, has shown to belong elsewhere.
+    fn place_again(&mut self) -> Result<bool> {
+        let files = self.draft.files_where(|_| self.staging.must_place_again);
+        let (judged, schema) =
+            (raw::schema_of(&[OP, POSITION, CHANGED_AT, CLEARS_BELOW, SNAPSHOT]), self.typed_schema());
+        let placement = &self.staging.placement;
+        raw::revise(&mut self.draft, files, &judged, &schema, self.state.last_arrival, |events| placement.apply(events))
+    }
+
+    /// Gives old events what the source's DDL has given their rows.
+    fn amend(&mut self, was: &RawState) -> Result<bool> {
+        let (made, mut has_changed) = (was.columns.amendments(), false);
+        let (schema, stored_up_to) = (self.typed_schema(), self.state.last_arrival);
+        for amendment in self.state.columns.amendments() {
+            let Some(step) = amend::Step::of(&amendment, &self.columns, self.source.zone()) else {
+                if let Amend::Fill(OldValue::Text(_)) = amendment.change {
+                    self.state.columns.forget_old_value(&amendment.column);
+                }
+                continue;
+            };
+            let after = if made.contains(&amendment) { stored_up_to } else { 0 };
+            let files = self.draft.files_where(|file| {
+                file.stats().may_have_integer_from(ARRIVAL, after + 1)
+                    && file.stats().min(POSITION).and_then(|min| min.as_str()) < Some(&amendment.below)
+            });
+            let apply = |events: &RecordBatch| step.apply(events, after);
+            has_changed |= raw::revise(&mut self.draft, files, &step.schema(), &schema, stored_up_to, apply)?;
+        }
+        Ok(has_changed)
+    }
+}

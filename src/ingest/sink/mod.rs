@@ -1,0 +1,277 @@
+//! One raw table while a run appends to it.
+
+mod checks;
+mod commit;
+mod schema;
+mod staging;
+mod whole;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use arrow::array::{Array, Int64Array, StringArray};
+
+use self::staging::Staging;
+use self::whole::Whole;
+use super::columns::Columns;
+use super::export::Export;
+use super::piece::{Piece, by_arrival};
+use super::prepare::{Plan, Prepared};
+use super::{Role, neighbours};
+use crate::Result;
+use crate::change::Op;
+use crate::change::position::{self, Phase, Position, Step};
+use crate::config::{SourceConfig, TableConfig};
+use crate::format::{Changes, Context, Format, Mark, SnapshotRow, Stamp};
+use crate::lake::{Draft, Table};
+use crate::raw::mask::Masker;
+use crate::raw::{self, ARRIVALS, RawState, Settings, timeline};
+use crate::source::{CutLine, Input, Reader};
+
+/// Fewer rows than this wait for more, unless memory is short.
+const WRITE_FROM_ROWS: usize = 16_384;
+
+pub struct Sink<'a> {
+    pub table: &'a TableConfig,
+    source: &'a SourceConfig,
+    masker: Masker,
+    base: Table,
+    draft: Draft,
+    state: RawState,
+    columns: Columns,
+    pending: Vec<Piece>,
+    staging: Staging,
+    now_micros: i64,
+    columns_seen: BTreeSet<String>,
+    /// If the table hides columns, those of the last row that are new to it.
+    last_new_columns: Vec<String>,
+    /// A bookmark has moved, or the feed has said something that is no event.
+    has_news: bool,
+    /// This run has learnt a type too late for the rows that it has taken in. It reads on only to learn the rest.
+    must_read_again: bool,
+    export: Option<Export>,
+    whole: Option<Whole>,
+    /// For each of this run's change files, when it was written and its highest position.
+    change_files: Vec<(Option<i64>, String)>,
+    /// The input that last had a row of a full copy.
+    copy_input: Option<Arc<Input>>,
+    cut_lines: Vec<CutLine>,
+}
+
+impl<'a> Sink<'a> {
+    pub fn open(table: &'a TableConfig, source: &'a SourceConfig, raw: Table) -> Result<Self> {
+        let (mut state, settings) = (RawState::of(&raw)?, Settings::of_raw(table, source)?);
+        if state.last_arrival > 0 {
+            settings.check_against(&state.settings, &table.name)?;
+        }
+        if state.last_arrival < raw.counter(ARRIVALS) {
+            // Someone has restored this table, so the tables made from it hold events that it lacks.
+            (state.edition, state.last_arrival) = (raw.next_version(), raw.counter(ARRIVALS));
+        }
+        (state.settings, state.key) = (settings, table.key.clone().or(state.key));
+        let columns = Columns::of(raw.schema(), &state.inferred);
+        Ok(Self {
+            table,
+            source,
+            masker: Masker::of(table)?,
+            draft: raw.draft()?,
+            staging: Staging::new(&raw, columns.clone(), &state, source)?,
+            state,
+            columns,
+            pending: Vec::new(),
+            now_micros: raw.lake().now_micros(),
+            columns_seen: BTreeSet::new(),
+            last_new_columns: Vec::new(),
+            has_news: false,
+            must_read_again: false,
+            export: None,
+            whole: None,
+            change_files: Vec::new(),
+            copy_input: None,
+            cut_lines: Vec::new(),
+            base: raw,
+        })
+    }
+
+    /// The table as it was when the run began.
+    pub fn raw(&self) -> &Table {
+        &self.base
+    }
+
+    pub(super) fn plan(&self) -> Plan<'a> {
+        let has_key = self.state.key.iter().flatten().any(|name| self.has_column(name));
+        let plan = Plan::new(self.table, self.source, self.masker.clone());
+        Plan { key: self.state.key.clone(), has_key, columns: self.columns.clone(), ..plan }
+    }
+
+    fn has_column(&self, name: &str) -> bool {
+        self.columns.get(&self.table.column_id(name)).is_some()
+    }
+
+    /// The `_arrival` of the next event that is taken in.
+    fn next_arrival(&self) -> i64 {
+        self.staging.last_arrival + 1 + self.pending.iter().map(|piece| piece.changes.len() as i64).sum::<i64>()
+    }
+
+    pub(super) fn take_in(&mut self, mut prepared: Prepared, input: &Arc<Input>, role: &Role) -> Result<()> {
+        neighbours::complete(&mut prepared.changes, &mut self.state.feed, input, self.table, self.source)?;
+        let is_compared = self.source.has_whole_files() && !matches!(role, Role::Initial);
+        if is_compared {
+            self.open_snapshot(&prepared.changes, input, role)?;
+        }
+        let place = format!("{}:{}", input.name, prepared.changes.frame.lines.first().unwrap_or(&1));
+        // An empty export still has types, which the text of its later changes would not give.
+        if prepared.changes.len() > 0 || matches!(role, Role::Initial) {
+            let checked = prepared.presence.check_nothing_is_unhidden(
+                &mut self.state.last_row,
+                &mut self.last_new_columns,
+                &self.columns,
+            );
+            checked.map_err(|(line, error)| error.at(format!("{}:{line}", input.name)))?;
+            self.identify(&prepared.changes)
+                .and_then(|()| self.admit(&mut prepared))
+                .map_err(|error| error.at(&place))?;
+        }
+        let Prepared { changes, presence, .. } = prepared;
+        let mut piece = Piece::new(changes, input);
+        match role {
+            _ if is_compared => {}
+            Role::Changes => self.place_changes(&mut piece)?,
+            Role::Initial => {
+                as_copy(&mut piece.changes, Position::default().begin(Phase::Export).finish(Step::Snapshot), 0)
+            }
+            Role::Resync(floor) => {
+                as_copy(&mut piece.changes, &floor.position, floor.taken_at);
+                piece.said = Some(StringArray::new_repeated(floor.said(), piece.changes.len()));
+            }
+        }
+        self.note_columns(&piece.changes, presence, role).map_err(|error| error.at(&place))?;
+        if piece.changes.len() > 0 && !self.must_read_again {
+            let is_dated = self.whole.as_ref().is_some_and(Whole::is_dated);
+            self.state.has_ingest_times |= piece.changes.times.null_count() > 0 && !is_dated;
+            self.pending.push(piece);
+        }
+        Ok(())
+    }
+
+    fn admit(&mut self, Prepared { changes, evidence, excluded, .. }: &mut Prepared) -> Result<()> {
+        for (column, evidence) in changes.frame.columns.iter_mut().zip(evidence) {
+            self.must_read_again |= !self.columns.admit(column, *evidence)?;
+            self.columns_seen.insert(column.name.clone());
+        }
+        self.state.excluded.extend(excluded.drain(..));
+        let mut rows = changes.ops.iter().zip(&changes.sparse);
+        self.state.has_whole_rows |= rows.any(|(op, sparse)| !sparse && !matches!(op, Op::Delete | Op::Truncate));
+        Ok(())
+    }
+
+    /// Completes the positions that depend on earlier input, and tells the timeline what the events say.
+    fn place_changes(&mut self, Piece { changes, input, said, .. }: &mut Piece) -> Result<()> {
+        if let Context::Export(_) = changes.context {
+            let export = self.export.take().filter(|export| export.context == changes.context);
+            self.export
+                .insert(export.unwrap_or_else(|| Export::new(&changes.context, self.next_arrival())))
+                .place(changes);
+        }
+        let is_load = |mark: &Mark| matches!(mark, Mark::SnapshotRow(SnapshotRow { stamp: Stamp::File, .. }));
+        let format = Format::of(self.source)?;
+        if changes.marks.first().is_some_and(is_load) {
+            self.place_load_file(changes, input)?;
+        } else if format.before_prefix.is_some() {
+            self.change_files
+                .extend(arrow::compute::max_string(&changes.positions).map(|top| (input.modified, top.into())));
+        }
+        let has_marks = changes.marks.iter().any(|mark| *mark != Mark::None);
+        if has_marks || format.sends_every_column || changes.writers.null_count() < changes.len() {
+            changes.positions = by_arrival(&changes.positions, self.next_arrival()..);
+            if changes.times.null_count() > 0 {
+                self.state.has_ingest_times = true;
+                changes.times = changes.times.iter().map(|time| time.or(Some(self.now_micros))).collect();
+            }
+            *said = Some(self.state.timeline.observe(changes, self.staging.batch_id));
+        }
+        if has_marks {
+            self.copy_input = Some(input.clone());
+        }
+        Ok(())
+    }
+
+    /// A reload outranks the changes of earlier runs, and those of this one that were written before it.
+    fn place_load_file(&mut self, changes: &mut Changes, input: &Arc<Input>) -> Result<()> {
+        let copies = &mut self.state.timeline.copies;
+        let starts = input.is_rewritten && self.copy_input.as_ref().is_none_or(|last| !Arc::ptr_eq(last, input));
+        let stored = if starts { raw::highest_event(&self.base)?.map(|(position, _)| position) } else { None };
+        let older =
+            self.change_files.iter().filter(|(written, _)| *written < input.modified).map(|(_, top)| top.clone());
+        let start = Position::default().begin(Phase::Stream).finish(Step::Snapshot).to_owned();
+        let highest =
+            stored.into_iter().chain(older).filter(|top| position::is_in(top, Phase::Stream)).fold(start, Ord::max);
+        if let Some(own) = copies.see_file(&input.path, starts, &highest, self.now_micros, self.staging.batch_id) {
+            changes.positions = StringArray::new_repeated(own, changes.len());
+        }
+        Ok(())
+    }
+
+    /// Ends a pass over a reader.
+    pub(super) fn finish_pass(&mut self, reader: &mut dyn Reader, place: usize, role: &Role) -> Result<()> {
+        self.close_snapshot()?;
+        if let Role::Resync(floor) = role {
+            (self.state.needs_copy, self.has_news) = (None, true);
+            if !self.source.has_whole_files() {
+                let copied = (self.next_arrival() - 1 - self.state.last_arrival) as u64;
+                self.table
+                    .max_deletes
+                    .check(floor.rows.saturating_sub(copied), floor.rows)
+                    .map_err(|error| error.at("the copy"))?;
+                let end = Piece::end_of_copy(&floor.position, floor.taken_at, &Arc::new(Input::named("resync")));
+                self.pending.push(Piece { said: Some(vec![floor.said()].into()), ..end });
+            }
+            return Ok(());
+        }
+        self.has_news |= reader.bookmark(place, &mut self.draft)?;
+        self.cut_lines.extend(reader.cut_lines(place));
+        if let Some(reason) = reader.needs_copy(place) {
+            (self.state.needs_copy, self.has_news) = (Some(reason), true);
+        }
+        if reader.log_restarted(place) {
+            self.state.timeline.resets.extend(raw::newest_time(&self.base).map(|newest| newest + 1));
+        }
+        Ok(())
+    }
+
+    /// Appends the events that end the feed's own later copies.
+    fn end_copies(&mut self) {
+        for copy in self.state.timeline.copies.take_ended() {
+            let input = self.copy_input.clone().unwrap_or_else(|| Arc::new(Input::named("snapshot")));
+            let said = Some(vec![timeline::row_of_copy(&copy.position)].into());
+            self.pending.push(Piece { said, ..Piece::end_of_copy(&copy.position, copy.time, &input) });
+        }
+    }
+
+    pub(super) fn buffered_bytes(&self) -> usize {
+        let columns = self.pending.iter().flat_map(|piece| &piece.changes.frame.columns);
+        columns.map(|column| column.array().get_array_memory_size()).sum::<usize>() + self.staging.buffered_bytes()
+    }
+
+    /// Writes what has been taken in, if there is enough of it. With `all`, nothing stays in memory.
+    pub(super) fn write(&mut self, all: bool) -> Result<()> {
+        if self.pending.iter().map(|piece| piece.changes.len()).sum::<usize>() >= if all { 1 } else { WRITE_FROM_ROWS }
+        {
+            self.check_hidden_columns()?;
+            self.prepare_to_write()?;
+            let mut pieces = std::mem::take(&mut self.pending);
+            if self.must_read_again {
+                return Ok(());
+            }
+            self.compare(&mut pieces)?;
+            self.staging.write(&mut self.draft, pieces)?;
+        }
+        if all { self.staging.close(&mut self.draft) } else { Ok(()) }
+    }
+}
+
+/// Makes rows those of a copy that was taken at one moment.
+fn as_copy(changes: &mut Changes, position: &str, time: i64) {
+    changes.positions = StringArray::new_repeated(position, changes.len());
+    (changes.ops, changes.times) = (vec![Op::Read; changes.len()], Int64Array::from_value(time, changes.len()));
+}

@@ -1,0 +1,207 @@
+//! Following the source's columns: new ones, wider types, and what its DDL says.
+
+use std::sync::Arc;
+
+use arrow::array::Array;
+use arrow::datatypes::{DataType, Schema, SchemaRef};
+use chrono::DateTime;
+
+use super::Sink;
+use super::whole::Whole;
+use crate::change::columns::{self as ours, field, folded};
+use crate::change::position::{Phase, Position, Step};
+use crate::change::types;
+use crate::config::{Deletes, SchemaChanges};
+use crate::format::{Alteration, Changes, Column, ColumnChange, Fill, Values};
+use crate::ingest::Role;
+use crate::ingest::columns::{self, Columns, Known, lossy};
+use crate::ingest::erased::{self, Erased};
+use crate::ingest::presence::{Point, Presence};
+use crate::raw::column_log::{Action, OldValue, Statement};
+use crate::raw::drift::SchemaChange;
+use crate::raw::{RawState, with_own_columns};
+use crate::{Error, Result};
+
+impl Sink<'_> {
+    /// Records which columns these changes have, and what their feed says of them.
+    pub(super) fn note_columns(&mut self, changes: &Changes, presence: Presence, role: &Role) -> Result<()> {
+        let placement = self.state.timeline.placement(&self.source.epochs)?;
+        let by_arrival =
+            Position::default().begin(Phase::Stream).integer(self.next_arrival()).finish(Step::Snapshot).to_owned();
+        let (now_micros, copy) =
+            (self.now_micros, changes.positions.iter().next().flatten().filter(|_| *role != Role::Changes));
+        let place = |(given, time): &Point| {
+            placement
+                .position(copy.or(given.as_deref()).unwrap_or(&by_arrival), None, time.unwrap_or(now_micros))
+                .into_owned()
+        };
+        for (id, point) in &presence.first_seen {
+            let default = changes.alterations.iter().find_map(|Alteration { column, change, .. }| match change {
+                ColumnChange::Defaults(fill) if self.table.column_id(column) == *id => Some(fill),
+                _ => None,
+            });
+            self.state.columns.see_column(id, &place(point), default.map(old_value).transpose()?.flatten());
+        }
+        if let Some((point, present)) = presence.last_row.as_ref().filter(|_| *role != Role::Initial) {
+            let known = self.columns.iter().map(|known| folded(known.name()));
+            let present: std::collections::HashSet<&String> = present.iter().collect();
+            self.state.columns.see_whole_row(&place(point), known.filter(|id| !present.contains(id)));
+        }
+        for alteration in &changes.alterations {
+            if let Some(action) = self.follow(alteration)? {
+                let (column, point) =
+                    (self.table.column_id(&alteration.column), (alteration.position.clone(), None));
+                self.state.columns.see_statement(Statement { position: place(&point), column, action });
+                self.has_news = true;
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes room for what a statement does, unless it leaves the table's columns as they are.
+    fn follow(&mut self, Alteration { column, change, .. }: &Alteration) -> Result<Option<Action>> {
+        let table = self.table;
+        Ok(match change {
+            ColumnChange::RenamedTo(new) if table.column_id(new) == table.column_id(column) => None,
+            ColumnChange::RenamedTo(new) => {
+                if table.mentions(column) || table.mentions(new) || table.lists(self.state.key.iter().flatten(), column)
+                {
+                    return Err(Error::stopped(format!(
+                        "the source has renamed `{column}` to `{new}`, and the table's settings depend on that column"
+                    ))
+                    .hint(format!("set `rename = {{ {column} = \"{new}\" }}`, then run `silt rebuild`")));
+                }
+                self.columns.admit_from(&table.column_id(column), &table.stored_name(new))?;
+                Some(Action::RenameTo(table.column_id(new)))
+            }
+            _ if table.lists(&table.exclude, column) => None,
+            ColumnChange::Added(fill) => {
+                let untyped =
+                    || Column::of_cells(table.stored_name(column), crate::format::typing::Cells::nulls(1), None);
+                let mut value = if let Fill::Value(value) = fill { *value.clone() } else { untyped() };
+                self.must_read_again |= !self.columns.admit(&mut value, None)?;
+                Some(Action::Add(old_value(fill)?))
+            }
+            ColumnChange::Dropped => Some(Action::Drop),
+            ColumnChange::Defaults(_) => None,
+        })
+    }
+
+    pub(super) fn schema(&self) -> SchemaRef {
+        with_own_columns(self.columns.iter().map(|known| known.field.clone()), &self.base)
+    }
+
+    /// The schema without the columns that have held only nulls.
+    pub(super) fn typed_schema(&self) -> SchemaRef {
+        with_own_columns(
+            self.columns.iter().filter(|known| !known.is_untyped()).map(|known| known.field.clone()),
+            &self.base,
+        )
+    }
+
+    /// New files also get the columns that let the current and history tables take them over as they are.
+    fn file_schema(&self) -> SchemaRef {
+        let extra = [
+            (ours::VALID_FROM, self.table.history),
+            (ours::IS_CURRENT, self.table.history),
+            (ours::DELETED, self.table.deletes == Deletes::Soft),
+        ];
+        let extra = extra.into_iter().filter(|(_, wanted)| *wanted).map(|(name, _)| Arc::new(field(name)));
+        Arc::new(Schema::new(self.typed_schema().fields().iter().cloned().chain(extra).collect::<Vec<_>>()))
+    }
+
+    /// Brings the draft up to date with the columns and the timeline, unless that shows that the run must read again.
+    pub(super) fn prepare_to_write(&mut self) -> Result<()> {
+        let placement = self.state.timeline.placement(&self.source.epochs)?;
+        self.staging.must_place_again |= !placement.agrees_with(&self.staging.placement);
+        self.staging.placement = placement;
+        let has_written = self.staging.last_arrival > self.state.last_arrival;
+        let has_other_type =
+            |old: &Known| !old.is_untyped() && self.columns.get(old.name()).is_some_and(|new| new.field != old.field);
+        self.must_read_again |= (has_written && !self.columns.retyped_since(&self.staging.columns).is_empty())
+            || (self.whole.as_ref().is_some_and(Whole::has_begun) && self.staging.columns.iter().any(has_other_type));
+        if self.must_read_again {
+            return Ok(());
+        }
+        let file_schema = self.file_schema();
+        if !self.staging.has_schema(&file_schema) {
+            self.staging.close(&mut self.draft)?;
+            let key = self.state.stored_key(self.table, &self.schema()).unwrap_or_default();
+            self.staging.set_layout(file_schema, Erased::of(&self.base, &key)?);
+        }
+        self.evolve()
+    }
+
+    /// Gives the draft the table's columns, and rewrites the files that hold one in another type.
+    pub(super) fn evolve(&mut self) -> Result<()> {
+        let (schema, was) = (self.schema(), RawState::of(&self.base)?);
+        let refuses_changes = self.table.schema_changes == SchemaChanges::Stop && was.has_whole_rows;
+        if let Some(change) = self.drift(&was).iter().find(|change| refuses_changes && change.after.is_some()) {
+            return Err(Error::stopped(format!("{change}, and `schema_changes` is \"stop\""))
+                .hint("to accept it, run once with \"evolve\""));
+        }
+        let key = self.state.stored_key(self.table, &schema).unwrap_or_default();
+        self.draft.set_key(&key);
+        erased::check_key_types(&self.base, &was, self.table, &schema)?;
+        let retyped = self.columns.retyped_since(&self.staging.columns);
+        if let Some((text, _)) =
+            retyped.iter().find(|(old, _)| key.contains(old.name()) && *old.data_type() == DataType::Utf8)
+        {
+            erased::check_key_may_be_respelt(&self.base, text.name())?;
+        }
+        if !retyped.is_empty() && self.base.exists() {
+            let (typed, zone) = (self.typed_schema(), self.source.zone());
+            columns::retype(&mut self.draft, &retyped, &typed, zone)?;
+            self.state.edition = self.base.next_version();
+        }
+        (self.staging.columns, self.state.inferred) = (self.columns.clone(), self.columns.inferred());
+        self.draft.evolve(schema).map_err(lossy)
+    }
+
+    /// How the table's columns differ from those of its last commit.
+    pub(super) fn drift(&self, was: &RawState) -> Vec<SchemaChange> {
+        let seen_at = DateTime::from_timestamp_micros(self.now_micros).unwrap_or_default();
+        let entry = |change: &str, column: Option<&String>, before, after| SchemaChange {
+            column: column.cloned(),
+            change: change.to_owned(),
+            before,
+            after,
+            seen_at,
+        };
+        let (old, log) = (Columns::of(self.base.schema(), &was.inferred), &self.state.columns);
+        if old.iter().next().is_none() {
+            return self.columns.iter().take(1).map(|_| entry("created", None, None, None)).collect();
+        }
+        let type_of =
+            |known: &Known| Some(if known.is_json() { "json".to_owned() } else { types::name(known.data_type()) });
+        let is_gone =
+            |state: &RawState, id: &String| state.columns.vanished.contains(id) || state.columns.removal(id).is_some();
+        let of_column = |known: &Known| {
+            let (id, name) = (folded(known.name()), Some(known.name()));
+            let is_new_name =
+                || log.statements().iter().any(|statement| statement.action == Action::RenameTo(id.clone()));
+            match (old.get(&id), log.removal(&id)) {
+                (_, Some(Action::RenameTo(new))) if was.columns.removal(&id).is_none() => {
+                    Some(entry("renamed", name, name.cloned(), self.columns.get(new).map(|new| new.name().clone())))
+                }
+                (None, _) => (!is_new_name()).then(|| entry("added", name, None, type_of(known))),
+                (Some(_), _) if is_gone(&self.state, &id) && !is_gone(was, &id) => {
+                    Some(entry("vanished", name, type_of(known), None))
+                }
+                (Some(old), _) if old.is_fixed && (old.field != known.field || old.is_json() != known.is_json()) => {
+                    Some(entry("retyped", name, type_of(old), type_of(known)))
+                }
+                _ => None,
+            }
+        };
+        self.columns.iter().filter_map(of_column).collect()
+    }
+}
+
+/// As text that any type of its column can read back.
+fn old_value(fill: &Fill) -> Result<Option<OldValue>> {
+    let Fill::Value(value) = fill else { return Ok(matches!(fill, Fill::Unknown).then_some(OldValue::Unknown)) };
+    let is_binary = matches!(&value.values, Values::Typed(array) if *array.data_type() == DataType::Binary);
+    let text = value.text()?;
+    Ok(text.is_valid(0).then(|| OldValue::Text(format!("{}{}", if is_binary { "\\x" } else { "" }, text.value(0)))))
+}

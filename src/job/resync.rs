@@ -1,0 +1,132 @@
+//! Bringing a table back in line with its source by a fresh full copy, and saying when one is needed.
+
+use std::sync::Arc;
+
+use arrow::array::AsArray;
+
+use super::operations::failures::Step;
+use super::sync::Ongoing;
+use super::{Project, Report, TableReport};
+use crate::change::columns::{DELETED, POSITION};
+use crate::config::live::OnGap;
+use crate::config::{MaxDeletes, OnError, SourceConfig, TableConfig};
+use crate::ingest::Floor;
+use crate::lake::{Layer, Table};
+use crate::merge::Mode;
+use crate::raw::column_log::{Amend, Amendment, OldValue};
+use crate::raw::{self, RawState};
+use crate::source::live;
+use crate::{Error, Result};
+
+impl Project {
+    /// Lets full copies delete any number of rows, whatever `max_deletes` says.
+    pub fn accepting_deletes(mut self, accept: bool) -> Self {
+        if accept {
+            Arc::make_mut(&mut self.config).tables.values_mut().for_each(|table| table.max_deletes = MaxDeletes::ANY);
+        }
+        self
+    }
+
+    /// Takes a fresh copy of one table, from an export or else from its live source. The copy outranks every event
+    /// up to the highest that the source had to give, and deletes the keys that it lacks. History is kept.
+    pub fn resync(&self, export: Option<&str>) -> Result<Report> {
+        let [table] = self.tables()[..] else {
+            return Err(Error::config("a copy is of one table").hint("name it with `--table`"));
+        };
+        let source = self.config.source_of(table);
+        let copy = export.map(super::export_path).transpose()?.or_else(|| live::copy_of(&self.config, source, table));
+        let copy = copy.ok_or_else(|| {
+            Error::config(format!("`{}` has no live table to copy", table.name))
+                .hint("name a full export with `--from`")
+        })?;
+        Ok(self.report(|report| {
+            let copied = self.catch_up(table, report).and_then(|()| self.take_copy(table, &copy, report));
+            let ongoing = copied.unwrap_or_else(|error| Ongoing::failed(table, error));
+            report.tables = self.merge_all(vec![ongoing], Mode::Incremental, true);
+            self.conclude(Step::Sync, report);
+        }))
+    }
+
+    /// Reads all that the source has logged, so that the copy can outrank it. A gap or a bad record no longer matters.
+    fn catch_up(&self, table: &TableConfig, report: &mut Report) -> Result<()> {
+        let own = self.config.source_of(table);
+        let source = SourceConfig { on_gap: OnGap::Resync, on_error: OnError::Quarantine, ..own.clone() };
+        // A log that has started again is only noticed by the first pass, and read by the second.
+        let passes = if own.has_whole_files() { 0 } else { 1 + usize::from(own.url.is_some()) };
+        for _ in 0..passes {
+            let ingested = self.ingest_source(&source, &|ingest, _| ingest.read_source(), report);
+            ingested.into_iter().find_map(|ongoing| ongoing.report.error).map_or(Ok(()), Err)?;
+        }
+        Ok(())
+    }
+
+    fn take_copy<'a>(&'a self, table: &'a TableConfig, copy: &str, report: &mut Report) -> Result<Ongoing<'a>> {
+        let (source, open) = (self.config.source_of(table), |layer| self.lake.open(layer, &table.name));
+        let floor = Floor::of(&open(Layer::Raw)?, live_rows(&open(Layer::Current)?)?)?;
+        live::await_writers(&self.config, source)?;
+        let mut copied =
+            self.ingest_tables(vec![table], source, &|ingest, _| ingest.read_copy(copy, floor.clone()), report);
+        copied.pop().ok_or_else(|| Error::storage("the copy was not taken"))
+    }
+
+    /// Copies a table afresh if its live source has changed in a way that no event shows.
+    pub(super) fn copy_if_needed<'a>(&'a self, ingested: Ongoing<'a>, report: &mut Report) -> Ongoing<'a> {
+        let table = ingested.table;
+        let reason = ingested.raw().and_then(|raw| RawState::of(raw).ok()?.needs_copy);
+        let Some((reason, copy)) = reason.zip(live::copy_of(&self.config, self.config.source_of(table), table)) else {
+            return ingested;
+        };
+        report.notes.push(format!("{} was copied afresh, as {reason}", table.name));
+        let mut copied = self.take_copy(table, &copy, report).unwrap_or_else(|error| Ongoing::failed(table, error));
+        let TableReport { read, mut schema_changes, .. } = ingested.report;
+        schema_changes.append(&mut copied.report.schema_changes);
+        (copied.report.read, copied.report.schema_changes) =
+            (read.zip(copied.report.read).map(|(a, b)| a + b), schema_changes);
+        copied
+    }
+}
+
+/// Fails if the source has values that no event has given the current table.
+pub(super) fn check_nothing_is_unknown(table: &TableConfig, raw: &Table, current: &Table) -> Result<()> {
+    let state = RawState::of(raw)?;
+    let hint =
+        format!("run `silt resync --table {}`, with `--from` and a full export if the source is not live", table.name);
+    if let Some(reason) = state.needs_copy {
+        return Err(Error::stopped(format!("the table may differ from its source, as {reason}")).hint(hint));
+    }
+    let is_shown =
+        |column: &String| raw::source_fields(current.schema()).any(|field| table.column_id(field.name()) == *column);
+    for Amendment { below, column, change } in state.columns.amendments() {
+        if change == Amend::Fill(OldValue::Unknown) && is_shown(&column) && has_row_below(current, &below)? {
+            return Err(Error::stopped(format!(
+                "the source gave the rows that are older than `{column}` a value in it, and no event says which"
+            ))
+            .hint(hint + "; or have the feed send a snapshot, or `exclude` the column"));
+        }
+    }
+    Ok(())
+}
+
+fn has_row_below(current: &Table, floor: &str) -> Result<bool> {
+    let files = current.files_where(|file| file.stats().min(POSITION).and_then(|min| min.as_str()) < Some(floor));
+    Ok(rows_in(current, &files, |position| position < floor)? > 0)
+}
+
+fn live_rows(current: &Table) -> Result<u64> {
+    match current.schema().fields().find(DELETED) {
+        Some(_) => rows_in(current, &current.files(), |_| true),
+        None => current.live_rows(),
+    }
+}
+
+/// How many rows have a position that is wanted, and are not soft-deleted.
+fn rows_in(current: &Table, files: &[Arc<crate::lake::DataFile>], wanted: impl Fn(&str) -> bool) -> Result<u64> {
+    let (schema, mut count) = (raw::schema_of(&[POSITION, DELETED]), 0);
+    for fragment in current.fragments(files)? {
+        let rows = fragment.read(&schema)?;
+        let rows = rows.column(0).as_string::<i32>().iter().zip(rows.column(1).as_boolean());
+        count +=
+            rows.filter(|(position, deleted)| *deleted != Some(true) && position.is_some_and(&wanted)).count() as u64;
+    }
+    Ok(count)
+}

@@ -1,0 +1,141 @@
+//! What has happened to a table's columns in the source, and what that means for the events from before.
+//!
+//! After `ADD COLUMN tier DEFAULT 4` the source's old rows hold 4, and no event says so. So raw's older events are
+//! given that value, and after a rename they have their values moved, whether they arrive before the statement or after.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ColumnLog {
+    /// For each column, the lowest position of an event that has it, and the default in that event's schema.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    first_seen: BTreeMap<String, (String, Option<OldValue>)>,
+    /// The feed's DDL, in log order.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    statements: Vec<Statement>,
+    /// The position of the latest whole row, and the columns that it lacks.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    latest_row: String,
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub vanished: BTreeSet<String>,
+}
+
+/// What a column holds in rows that are older than it, if not null.
+#[derive(Clone, Debug, Deserialize, Serialize, PartialEq, Eq)]
+#[serde(rename_all = "camelCase")]
+pub enum OldValue {
+    Text(String),
+    Unknown,
+}
+
+/// Columns are named by their ids.
+#[derive(Clone, Debug, Deserialize, Serialize, PartialEq, Eq)]
+pub struct Statement {
+    pub position: String,
+    pub column: String,
+    pub action: Action,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, PartialEq, Eq)]
+#[serde(rename_all = "camelCase")]
+pub enum Action {
+    Add(Option<OldValue>),
+    Drop,
+    RenameTo(String),
+}
+
+/// Something to do to one column of the events below a position.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Amendment {
+    pub below: String,
+    pub column: String,
+    pub change: Amend,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Amend {
+    Fill(OldValue),
+    MoveTo(String),
+}
+
+impl ColumnLog {
+    pub fn statements(&self) -> &[Statement] {
+        &self.statements
+    }
+
+    pub fn see_column(&mut self, column: &str, position: &str, default: Option<OldValue>) {
+        if self.first_seen.get(column).is_none_or(|(first, _)| position < first.as_str()) {
+            self.first_seen.insert(column.to_owned(), (position.to_owned(), default));
+        }
+    }
+
+    /// Takes in a row that names every column which the table had at its position.
+    pub fn see_whole_row(&mut self, position: &str, lacking: impl Iterator<Item = String>) {
+        if position >= self.latest_row.as_str() {
+            (self.latest_row, self.vanished) = (position.to_owned(), lacking.collect());
+        }
+    }
+
+    pub fn see_statement(&mut self, statement: Statement) {
+        if !self.statements.contains(&statement) {
+            let place = self.statements.partition_point(|other| other.position <= statement.position);
+            self.statements.insert(place, statement);
+        }
+    }
+
+    /// Takes a default that its column's type cannot hold as unknown.
+    pub fn forget_old_value(&mut self, column: &str) {
+        let of_ddl = self.statements.iter_mut().filter(|statement| statement.column == column);
+        let of_ddl = of_ddl
+            .filter_map(|statement| if let Action::Add(old) = &mut statement.action { old.as_mut() } else { None });
+        let of_schema = self.first_seen.get_mut(column).and_then(|(_, default)| default.as_mut());
+        of_ddl.chain(of_schema).for_each(|old| *old = OldValue::Unknown);
+    }
+
+    /// The statement that took a column away, unless a later one has brought its name back.
+    pub fn removal(&self, column: &str) -> Option<&Action> {
+        let names = |statement: &&Statement| {
+            statement.column == column || matches!(&statement.action, Action::RenameTo(new) if new == column)
+        };
+        let last = self.statements.iter().rfind(names)?;
+        (last.column == column && !matches!(last.action, Action::Add(_))).then_some(&last.action)
+    }
+
+    /// In the order in which they must be made.
+    pub fn amendments(&self) -> Vec<Amendment> {
+        let amend =
+            |below: &str, column: &str, change| Amendment { below: below.into(), column: column.into(), change };
+        let is_added = |column: &str| {
+            self.statements.iter().any(|statement| match &statement.action {
+                Action::Add(_) => statement.column == column,
+                action => *action == Action::RenameTo(column.to_owned()),
+            })
+        };
+        let defaults = self.first_seen.iter().filter(|(column, _)| !is_added(column));
+        let mut all: Vec<Amendment> = defaults
+            .filter_map(|(column, (first, default))| Some(amend(first, column, Amend::Fill(default.clone()?))))
+            .collect();
+        for Statement { position, column, action } in &self.statements {
+            // Older events hold the values of an earlier column of this name, which history still needs.
+            let is_reused = |name: &str| {
+                let mut earlier = self.statements.iter().filter(|other| other.position <= *position);
+                earlier.any(|other| other.column == name && !matches!(other.action, Action::Add(_)))
+            };
+            all.extend(match action {
+                Action::RenameTo(new) if is_reused(new) => Some(amend(position, new, Amend::Fill(OldValue::Unknown))),
+                Action::RenameTo(new) => Some(amend(position, column, Amend::MoveTo(new.clone()))),
+                Action::Add(_) if is_reused(column) => Some(amend(position, column, Amend::Fill(OldValue::Unknown))),
+                Action::Add(old) => {
+                    // A first copy ranks below the statement, though it may have been taken after it.
+                    let first = self.first_seen.get(column).map_or(position, |(first, _)| first.min(position));
+                    old.clone().map(|old| amend(first, column, Amend::Fill(old)))
+                }
+                Action::Drop => None,
+            });
+        }
+        all
+    }
+}
