@@ -17,14 +17,16 @@ use self::plan::{Planner, Takes, Version};
 pub use self::upstream::Upstream;
 use super::{Body, Chunk, Input, Reader, Snapshot};
 use crate::config::SourceConfig;
+use crate::config::live::OnGap;
 use crate::lake::{Draft, Table};
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// The properties for a source and for a table's `initial` export.
 const CHANGES: &str = "silt.deltaSource";
 const INITIAL: &str = "silt.deltaInitial";
 /// The way out when changes were lost before they were read.
-const RESYNC: &str = "give the table a new name, so that it reads from the start";
+const RESYNC: &str =
+    "run `silt resync` with `--from` and a full export; for `delta-cdf`, the Delta table itself is one";
 
 #[derive(Clone, Default, Deserialize, Serialize, PartialEq, Eq, PartialOrd, Ord)]
 #[serde(rename_all = "camelCase")]
@@ -32,6 +34,13 @@ struct Bookmark {
     table_id: String,
     /// Zero until the table has been read.
     next_version: u64,
+}
+
+impl Bookmark {
+    /// Whether the table that was read has since been made again, or put back from a backup.
+    fn is_lost_to(&self, end: &Self) -> bool {
+        self.next_version > 0 && (self.table_id != end.table_id || self.next_version > end.next_version)
+    }
 }
 
 /// One version, for the tables that have not read it.
@@ -49,6 +58,10 @@ pub struct Delta {
     end: Bookmark,
     /// The tables that are behind, each with why it cannot catch up, if it cannot.
     behind: BTreeMap<usize, Option<Error>>,
+    /// The tables whose bookmarks are in a log that is no longer there.
+    restarted: Vec<usize>,
+    /// A resync is about to take a full copy, which makes up for whatever cannot be read.
+    skips_gaps: bool,
     passes: VecDeque<Pass>,
     size: u64,
 }
@@ -72,10 +85,17 @@ impl Delta {
             _ => Takes::NewRows,
         };
         let planner = Planner { upstream: &upstream, latest: &latest, source, takes };
-        let (mut behind, mut passes) = (BTreeMap::new(), VecDeque::new());
+        let skips_gaps = matches!(source.on_gap, OnGap::Resync);
+        let (mut behind, mut restarted, mut passes) = (BTreeMap::new(), Vec::new(), VecDeque::new());
         for (from, tables) in by_bookmark {
-            let versions = planner.versions(&from).map_err(|error| error.at(&upstream.name));
-            behind.extend(tables.iter().map(|&table| (table, versions.as_ref().err().cloned())));
+            let versions = if takes != Takes::Table && from.is_lost_to(&end) {
+                restarted.extend(&tables);
+                Err(Error::stopped("this is not the Delta table that was read before").hint(RESYNC))
+            } else {
+                planner.versions(from.next_version)
+            };
+            let error = versions.as_ref().err().filter(|error| !(skips_gaps && is_gap(error)));
+            behind.extend(tables.iter().map(|&table| (table, error.map(|error| error.clone().at(&upstream.name)))));
             passes.extend(versions.into_iter().flatten().map(|version| {
                 let name = format!("{}@{}", upstream.name, version.number);
                 // The id tells this version from the same one of a table that was made again.
@@ -85,8 +105,12 @@ impl Delta {
             }));
         }
         let size = passes.iter().map(|pass: &Pass| pass.version.bytes).sum();
-        Ok(Self { property, end, behind, passes, size })
+        Ok(Self { property, end, behind, restarted, skips_gaps, passes, size })
     }
+}
+
+fn is_gap(error: &Error) -> bool {
+    error.kind() == ErrorKind::Stopped
 }
 
 /// Whether a table has read a Delta table as its `initial` export.
@@ -98,7 +122,8 @@ impl Reader for Delta {
     fn next_chunk(&mut self) -> Result<Option<Chunk>> {
         while let Some(pass) = self.passes.front_mut() {
             let first_line = pass.rows_read + 1;
-            let body = match pass.version.rows.next().transpose().map_err(|error| error.at(&pass.input.name))? {
+            let next = pass.version.rows.next().filter(|next| !(self.skips_gaps && next.as_ref().is_err_and(is_gap)));
+            let body = match next.transpose().map_err(|error| error.at(&pass.input.name))? {
                 Some(batch) if batch.num_rows() == 0 => continue,
                 Some(batch) => {
                     pass.rows_read += batch.num_rows() as u64;
@@ -124,6 +149,10 @@ impl Reader for Delta {
 
     fn bookmark(&mut self, table: usize, raw: &mut Draft) -> Result<bool> {
         self.behind.get(&table).map_or(Ok(false), |_| raw.set_property(self.property, &self.end).map(|()| true))
+    }
+
+    fn log_restarted(&self, table: usize) -> bool {
+        self.restarted.contains(&table)
     }
 
     fn stops(&self, table: usize) -> Option<Error> {

@@ -7,11 +7,11 @@ use arrow::array::RecordBatch;
 use datafusion::common::ScalarValue;
 use delta_kernel::SnapshotRef;
 
+use super::RESYNC;
 use super::columns::Columns;
 use super::difference::{self, Difference};
 use super::rows::{CHANGE_TYPE, Scan};
 use super::upstream::{Commit, LoggedFile, Upstream};
-use super::{Bookmark, RESYNC};
 use crate::config::SourceConfig;
 use crate::source::parquet::Batches;
 use crate::{Error, Result};
@@ -42,21 +42,17 @@ pub struct Planner<'a> {
 }
 
 impl Planner<'_> {
-    pub fn versions(&self, from: &Bookmark) -> Result<Vec<Version>> {
+    /// `first` is zero for a table that has read nothing.
+    pub fn versions(&self, first: u64) -> Result<Vec<Version>> {
         if self.takes == Takes::Table {
             return Ok(vec![self.whole()?]);
         }
-        if from.next_version == 0 {
+        if first == 0 {
             // A compaction shuffles rows, so only the commits give the order of a log that has no position.
             let in_order = (self.is_unordered_log() && self.source.op.is_some()).then(|| self.since(0).ok());
             return in_order.flatten().map_or_else(|| Ok(vec![self.whole()?]), Ok);
         }
-        if from.table_id != self.latest.table_configuration().metadata().id()
-            || from.next_version > self.latest.version()
-        {
-            return Err(Error::stopped("this is not the Delta table that was read before").hint(RESYNC));
-        }
-        self.since(from.next_version)
+        self.since(first)
     }
 
     fn whole(&self) -> Result<Version> {

@@ -46,7 +46,7 @@ impl Scan {
         wanted: impl Fn(u64) -> bool + Send + 'static,
     ) -> Result<Batches> {
         let parquet = self.upstream.open(&file)?.ok_or_else(|| {
-            Error::input(format!("{} was vacuumed before its rows were read", file.path)).hint(super::RESYNC)
+            Error::stopped(format!("{} was vacuumed before its rows were read", file.path)).hint(super::RESYNC)
         })?;
         let (columns, schema, mut next_row) = (self.columns.clone(), parquet.schema().clone(), 0);
         let batches = (0..parquet.groups()).flat_map(move |group| stream_group(&parquet, group));
