@@ -2,6 +2,7 @@
 
 mod basics;
 mod cluster;
+mod drift;
 mod feeds;
 mod files;
 mod frozen;
@@ -10,5 +11,8 @@ mod interfaces;
 mod layout;
 mod live;
 mod operations;
+mod resync;
+mod snapshots;
 mod support;
 mod tables;
+mod timeline;

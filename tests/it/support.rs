@@ -169,3 +169,34 @@ pub fn events(story: &str) -> Vec<Value> {
     };
     story.split_whitespace().map(event).collect()
 }
+
+/// A MySQL change to `orders`, `second` seconds after the start. `source` adds to its place in the log, or changes it.
+pub fn binlog(op: &str, second: i64, row: Value, source: Value) -> Value {
+    let mut event = envelope(op, 0, row);
+    event["source"] = json!({
+        "connector": "mysql", "db": "shop", "table": "orders", "ts_ms": START_MS + 1000 * second,
+        "server_id": 1, "file": "binlog.000007", "pos": 10 * second, "row": 0,
+    });
+    event["source"].as_object_mut().unwrap().extend(source.as_object().cloned().unwrap_or_default());
+    event
+}
+
+/// Checks a fresh project after each way of delivering the events: at once, and one by one forwards, backwards and
+/// from the middle on.
+pub fn in_every_order(events: &[Value], project: impl Fn() -> Sandbox, check: impl Fn(&Sandbox)) {
+    let singly: Vec<&[Value]> = events.chunks(1).collect();
+    let (early, late) = singly.split_at(singly.len() / 2);
+    let orders = [vec![events], singly.clone(), singly.iter().rev().copied().collect(), [late, early].concat()];
+    for (place, runs) in orders.into_iter().enumerate() {
+        println!("order {place}");
+        let sandbox = project();
+        for run in runs {
+            sandbox.deliver(run);
+            sandbox.run(&["sync"]);
+        }
+        check(&sandbox);
+        if place == 2 {
+            sandbox.run(&["verify"]);
+        }
+    }
+}

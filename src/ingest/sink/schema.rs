@@ -49,8 +49,7 @@ impl Sink<'_> {
         }
         for alteration in &changes.alterations {
             if let Some(action) = self.follow(alteration)? {
-                let (column, point) =
-                    (self.table.column_id(&alteration.column), (alteration.position.clone(), None));
+                let (column, point) = (self.table.column_id(&alteration.column), (alteration.position.clone(), None));
                 self.state.columns.see_statement(Statement { position: place(&point), column, action });
                 self.has_news = true;
             }

@@ -133,8 +133,12 @@ impl Stored {
 
     /// The table's rows after the events up to a position, sorted by key.
     pub fn rows_up_to(&self, end: Bound<&str>, digester: &Digester) -> Result<Vec<Row>> {
-        let floor =
-            self.floors.iter().map(String::as_str).filter(|floor| RangeBounds::<&str>::contains(&(Bound::Unbounded, end), floor)).max();
+        let floor = self
+            .floors
+            .iter()
+            .map(String::as_str)
+            .filter(|floor| RangeBounds::<&str>::contains(&(Bound::Unbounded, end), floor))
+            .max();
         let range = (Bound::Included(floor.unwrap_or_default()), end);
         let mut rows = self.events(|run| RangeBounds::<&str>::contains(&range, &run.position.as_str()), digester)?;
         rows.dedup_by(|later, kept| {

@@ -3,6 +3,7 @@
 //!
 //! `SILT_SEEDS=first..end` chooses the seeds. A failure names its seed.
 
+mod full_copies;
 mod model;
 mod of_fold;
 mod scenario;

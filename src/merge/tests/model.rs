@@ -65,17 +65,13 @@ impl Change {
 
 /// The cut that ends the second snapshot, once its last row or a change after it has come.
 pub fn end_of_snapshot(delivered: &[Change], rules: Rules) -> Option<Change> {
-    let start = delivered.iter().position(|change| !rules.is_flat && change.op == Op::Read && change.place.0 > 0)?;
-    let place = delivered[start].place;
-    let ends = |change: &&Change| {
-        if change.op == Op::Read {
-            change.is_last_of_snapshot && change.place == place
-        } else {
-            change.op != Op::Truncate && change.place > place
-        }
+    let row = delivered.iter().find(|change| !rules.is_flat && change.op == Op::Read && change.place.0 > 0)?;
+    let ends = |change: &Change| match change.op {
+        Op::Read => change.is_last_of_snapshot && change.place == row.place,
+        _ => change.place > row.place,
     };
-    let end = delivered[start..].iter().find(ends).filter(|_| rules.snapshots_are_complete)?;
-    Some(Change { op: Op::Truncate, key: -1, place, is_last_of_snapshot: true, ..end.clone() })
+    let end = Change { op: Op::Truncate, key: -1, is_last_of_snapshot: true, ..row.clone() };
+    (rules.snapshots_are_complete && delivered.iter().any(ends)).then_some(end)
 }
 
 #[derive(Clone, Default)]

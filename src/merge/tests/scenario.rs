@@ -32,7 +32,6 @@ impl Scenario {
             writer.snapshot(random, 0);
         }
         writer.changes(random);
-        let before_second = writer.log.len();
         if !rules.is_flat && random.u8(..3) == 0 {
             // Far enough on that no transaction before it can commit after it.
             writer.lsn += 10;
@@ -43,22 +42,13 @@ impl Scenario {
         // From a little disorder, which leaves most keys on the quick path, to a full shuffle.
         let reach = [1.0, 4.0, 30.0, 1000.0][random.usize(..4)];
         for (index, change) in log.iter().enumerate() {
-            delivered.push((index as f64 + random.f64() * reach, index, change.clone()));
+            delivered.push((index as f64 + random.f64() * reach, change.clone()));
             if random.u8(..6) == 0 {
-                delivered.push((index as f64 + random.f64() * reach * 8.0, index, again(random, change, rules)));
+                delivered.push((index as f64 + random.f64() * reach * 8.0, again(random, change, rules)));
             }
         }
-        // The one order that is needed: a second snapshot starts after the first, and before what follows it.
-        if log.len() > before_second {
-            let opens = |first: usize| {
-                delivered.iter().filter(|(_, index, _)| *index >= first).map(|(at, ..)| *at).fold(f64::MAX, f64::min)
-                    - 0.001
-            };
-            let openers = [(opens(0) - 1.0, 0), (opens(before_second), before_second)];
-            delivered.extend(openers.map(|(at, index)| (at, index, log[index].clone())));
-        }
         delivered.sort_by(|a, b| a.0.total_cmp(&b.0));
-        Self { rules, delivered: delivered.into_iter().map(|(.., change)| change).collect() }
+        Self { rules, delivered: delivered.into_iter().map(|(_, change)| change).collect() }
     }
 }
 

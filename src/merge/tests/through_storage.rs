@@ -110,7 +110,7 @@ fn record(change: &Change, rules: Rules, text_keys: bool) -> Value {
     json!({ "op": op, "source": source, if change.op == Op::Delete { "before" } else { "after" }: { "id": id, "v": v, "big": big } })
 }
 
-fn stored(lake: &Lake) -> Tables {
+pub fn stored(lake: &Lake) -> Tables {
     let rows = |layer| {
         let table = lake.open(layer, "orders").unwrap();
         let batches = table

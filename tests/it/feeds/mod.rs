@@ -3,10 +3,10 @@
 mod delta;
 mod delta_protocol;
 mod files;
+mod inference;
 mod order;
 mod parquet_types;
 mod settings;
-mod spelling;
 
 use crate::support::Sandbox;
 
