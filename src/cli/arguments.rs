@@ -135,7 +135,7 @@ pub struct Init {
     /// The key, where the feed does not name it; may be repeated
     #[arg(long, value_name = "[TABLE=]COLUMNS")]
     pub key: Vec<String>,
-    /// The format, where it cannot be recognised, as `snapshot` cannot
+    /// The format, where it cannot be recognised, as that of undated snapshots cannot
     #[arg(long, value_name = "NAME")]
     pub format: Option<String>,
     /// The columns of CSV files that have no header

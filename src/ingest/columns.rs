@@ -107,7 +107,7 @@ impl Known {
     /// Stored values of this column as `later` reads them.
     fn retype(&self, stored: &ArrayRef, later: &Self, zone: Tz) -> Result<ArrayRef> {
         let kind = self.evidence.and_then(|evidence| evidence.document_kinds().next()).unwrap_or(Kind::Bare);
-        let cells = Cells::of_text(types::to_text(stored)?, kind);
+        let cells = Cells::of_text(self.evidence.unwrap_or_default().print(stored)?, kind);
         if later.data_type().is_numeric() && cells.iter().any(|(_, text)| is_code(text)) {
             let loss = format!("holds codes such as 007, and is now {}", types::name(later.data_type()));
             return Err(self.explain(Error::stopped(loss)));

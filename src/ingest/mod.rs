@@ -26,12 +26,11 @@ use self::prepare::Prepared;
 use self::quarantine::Quarantine;
 pub use self::reshape::reshape;
 pub use self::sink::Sink;
-use crate::change::position::{self, Phase, Position, Step};
 use crate::config::{Config, SourceConfig, TableConfig};
 use crate::format::{self, Format, Reject, Route};
 use crate::lake::{Layer, Table};
 use crate::progress::Progress;
-use crate::raw;
+use crate::raw::Floor;
 use crate::source::{self, Chunk, Reader, Reading};
 use crate::{Error, Result};
 
@@ -85,30 +84,6 @@ enum Role {
     /// Its `initial` export, which every change outranks.
     Initial,
     Resync(Floor),
-}
-
-/// Where a resync's copy goes: above every event that raw had before the copy was taken.
-#[derive(Clone, PartialEq)]
-pub struct Floor {
-    position: String,
-    /// The time of the highest of those events.
-    event_time: i64,
-    taken_at: i64,
-    /// In the current table.
-    rows: u64,
-}
-
-impl Floor {
-    pub fn of(raw: &Table, rows: u64) -> Result<Self> {
-        let start = || (Position::default().begin(Phase::Export).finish(Step::Snapshot).to_owned(), 0);
-        let ((highest, event_time), taken_at) =
-            (raw::highest_event(raw)?.unwrap_or_else(start), raw.lake().now_micros());
-        Ok(Self { position: position::of_resync(&highest, taken_at), event_time, taken_at, rows })
-    }
-
-    fn said(&self) -> String {
-        raw::timeline::row_of_resync(&self.position, self.event_time)
-    }
 }
 
 struct DecodedChunk {

@@ -15,7 +15,7 @@ use super::piece::by_arrival;
 use super::prepare::{Plan, long_positions};
 use crate::change::columns::{self as ours, folded};
 use crate::change::position::{self, Phase};
-use crate::change::{Op, types, unsent};
+use crate::change::{Op, unsent};
 use crate::config::{Mask, SourceConfig, TableConfig};
 use crate::format::typing::Evidence;
 use crate::format::{Changes, Faults, Format, Frame, Values};
@@ -206,14 +206,11 @@ impl Rework<'_> {
                 && table.lists(table.types.keys().chain(table.mask.keys()), &column.name)
             {
                 let stored = self::column(rows, &column.name)?;
-                let printed = if evidence.has_lost_spelling() {
-                    if table.setting_for(&table.mask, &column.name) == Some(&Mask::Hash) {
-                        mask::check_spelling(table, &column.name, stored.data_type())?;
-                    }
-                    types::convert(stored, &arrow::datatypes::DataType::Utf8)?.as_string().clone()
-                } else {
-                    types::to_text(stored)?
-                };
+                let is_hashed = table.setting_for(&table.mask, &column.name) == Some(&Mask::Hash);
+                if evidence.has_lost_spelling() && is_hashed && !table.lists(table.types.keys(), &column.name) {
+                    return Err(mask::needs_type(&column.name, stored.data_type()));
+                }
+                let printed = evidence.print(stored)?;
                 column.values = Values::Cells(spelling::restore(rows, &column.name, &printed)?, None);
             }
         }

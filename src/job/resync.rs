@@ -10,11 +10,10 @@ use super::{Project, Report, TableReport};
 use crate::change::columns::{DELETED, POSITION};
 use crate::config::live::OnGap;
 use crate::config::{MaxDeletes, OnError, SourceConfig, TableConfig};
-use crate::ingest::Floor;
 use crate::lake::{Layer, Table};
 use crate::merge::Mode;
 use crate::raw::column_log::{Amend, Amendment, OldValue};
-use crate::raw::{self, RawState};
+use crate::raw::{self, Floor, RawState};
 use crate::source::live;
 use crate::{Error, Result};
 

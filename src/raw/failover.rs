@@ -102,7 +102,7 @@ impl Logs {
             Some(place) => self.0[place].include(new),
             None => self.0.push(new),
         }
-        self.0.sort_by(|a, b| (a.first_time, &a.low).cmp(&(b.first_time, &b.low)));
+        self.0.sort_by(|a, b| (a.first_time, a.low.1, &a.low.0).cmp(&(b.first_time, b.low.1, &b.low.0)));
         let goes_on = |pair: &[Span]| pair[0].writer == pair[1].writer && pair[0].high.0 <= pair[1].low.0;
         if let Some(place) = self.0.windows(2).position(goes_on).filter(|_| self.0.len() > SPANS_MAX) {
             let next = self.0.remove(place + 1);

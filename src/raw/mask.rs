@@ -59,10 +59,12 @@ pub fn check_spelling(table: &TableConfig, column: &str, data_type: &DataType) -
     if has_one_spelling || table.setting_for(&table.types, column).is_some() {
         return Ok(());
     }
-    Err(Error::stopped(format!(
-        "a value of `{column}` can be written in several ways, and each would get its own hash"
-    ))
-    .hint(format!("give the column its type in `types`, such as \"{}\"", types::name(data_type))))
+    Err(needs_type(column, data_type))
+}
+
+pub fn needs_type(column: &str, data_type: &DataType) -> Error {
+    Error::stopped(format!("a value of `{column}` can be written in several ways, and each would get its own hash"))
+        .hint(format!("give the column its type in `types`, such as \"{}\"", types::name(data_type)))
 }
 
 /// `_position` and `_changed_at` are made from the values as they came, and would show them.

@@ -5,6 +5,7 @@ mod copies;
 pub mod drift;
 pub mod failover;
 mod feed_memory;
+mod floor;
 pub mod mask;
 mod roles;
 mod settings;
@@ -14,16 +15,17 @@ pub mod timeline;
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch};
-use arrow::datatypes::{Field, Schema, SchemaRef, TimestampMicrosecondType};
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::datatypes::{Field, Schema, SchemaRef};
 use rayon::prelude::*;
 
 pub use self::feed_memory::FeedMemory;
+pub use self::floor::{Floor, highest_event};
 pub use self::roles::ROLES;
 pub use self::settings::Settings;
 pub use self::state::{ARRIVALS, RawState, source_fields};
 use crate::Result;
-use crate::change::columns::{ARRIVAL, CHANGED_AT, OF_RAW, POSITION, SPELLING, field};
+use crate::change::columns::{ARRIVAL, CHANGED_AT, OF_RAW, SPELLING, field};
 use crate::lake::{DataFile, Draft, Fragment, Table};
 
 /// A schema of some of our own columns.
@@ -51,21 +53,6 @@ pub fn with_columns<'a>(
         columns[events.schema_ref().index_of(name)?] = array;
     }
     Ok(RecordBatch::try_new(events.schema(), columns)?)
-}
-
-/// The highest position in raw, and the time of an event there.
-pub fn highest_event(raw: &Table) -> Result<Option<(String, i64)>> {
-    let files = raw.files();
-    let at_least = files.iter().filter_map(|file| file.stats().min(POSITION)?.as_str()).max().unwrap_or_default();
-    let fragments = raw.fragments(&raw.files_where(|file| file.stats().may_have_text_from(POSITION, at_least)))?;
-    let schema = schema_of(&[POSITION, CHANGED_AT]);
-    let highest_in = |fragment: &Fragment| {
-        let events = fragment.read(&schema)?;
-        let times = events.column(1).as_primitive::<TimestampMicrosecondType>().values();
-        let highest = events.column(0).as_string::<i32>().iter().zip(times).max();
-        Ok(highest.and_then(|(position, &time)| Some((position?.to_owned(), time))))
-    };
-    fragments.par_iter().map(highest_in).try_reduce(|| None, |a, b| Ok(a.max(b)))
 }
 
 /// No event's time is later than this.

@@ -1,8 +1,8 @@
-//! The stored format. `tests/frozen/v1` is a warehouse that every later version must be able to go on with.
+//! The stored format. `tests/frozen` has warehouses that every later version must be able to go on with.
 
 use std::path::Path;
 
-use crate::support::{Sandbox, copy_folder, project_file};
+use crate::support::{Sandbox, copy_folder, events, project_file};
 
 const FROZEN: &str = "tests/frozen/v1";
 const KEYS: u32 = 40;
@@ -68,6 +68,49 @@ fn a_warehouse_of_format_version_one_goes_on() {
     check();
     sandbox.run(&["maintain", "--retain", "0s"]);
     check();
+}
+
+/// A project that version 1 wrote, whose input has since been cleared away. `releases` has `_spelling`, `stores` two
+/// whole snapshots, and `orders` a second Debezium snapshot whose last row, of key 3, ends it.
+fn with_other_feeds(settings_of_releases: &str) -> Sandbox {
+    let sandbox = project();
+    copy_folder(&project_file("tests/frozen/v1-feeds"), &sandbox.path(""));
+    ["sheets", "nightly"].iter().for_each(|folder| std::fs::create_dir(sandbox.path(folder)).unwrap());
+    sandbox.write("sheets/2.csv", "id,version,shipped,born\n3,2.25,true,1992-05-06\n");
+    sandbox.run(&["sync"]);
+    let config = std::fs::read_to_string(sandbox.path("silt.toml")).unwrap();
+    sandbox.write("silt.toml", config + settings_of_releases);
+    sandbox
+}
+
+#[test]
+fn the_spelling_that_version_one_kept_is_given_back_or_hidden_with_its_column() {
+    let sandbox = with_other_feeds("types = { version = 'text', shipped = 'text' }\nmask.born = 'redact'");
+    assert_eq!(sandbox.sql("SELECT count(*) FROM raw.releases WHERE _spelling LIKE '%2 Feb 1990%'"), ["1"]);
+    sandbox.run(&["rebuild"]);
+    assert_eq!(
+        sandbox.sql("SELECT version, shipped FROM releases ORDER BY id"),
+        ["1.10,TRUE", "1.1,false", "2.25,true"]
+    );
+    assert_eq!(sandbox.sql("SELECT count(_spelling) FROM raw.releases"), ["0"]);
+}
+
+#[test]
+fn the_snapshots_that_version_one_stored_go_on() {
+    let sandbox = with_other_feeds("");
+    sandbox.write("nightly/c.csv", "id,city\n1,Lund\n3,Riga\n");
+    sandbox.deliver(&events("u(1,late)@50 u(2,late)@60"));
+    sandbox.run(&["sync"]);
+    sandbox.run(&["erase", "--table", "orders", "--key", "3"]);
+    assert_eq!(
+        sandbox.sql("SELECT _op, id FROM raw.stores WHERE _input LIKE '%c.csv' AND id > 0 ORDER BY id"),
+        ["d,2", "r,3"]
+    );
+    for command in ["verify", "rebuild"] {
+        sandbox.run(&[command]);
+        assert_eq!(sandbox.sql("SELECT id, city FROM stores ORDER BY id"), ["1,Lund", "3,Riga"]);
+        assert_eq!(sandbox.sql("SELECT id, v FROM orders"), ["1,second"]);
+    }
 }
 
 #[test]

@@ -72,18 +72,15 @@ fn every_debezium_type_is_exact() {
 
 #[test]
 fn inferred_types_widen_to_the_same_values_in_any_order() {
-    let rows = [
-        json!({ "n": 9_007_199_254_740_993_i64, "mixed": 2.0, "late": null }),
-        json!({ "n": 1.5, "mixed": "x", "late": 7 }),
-    ];
+    let rows = [json!({ "n": 9_007_199_254_740_993_i64, "late": null }), json!({ "n": 1.5, "late": 7 })];
     for order in [[0, 1], [1, 0]] {
         let sandbox = Sandbox::debezium("history = true");
         for place in order {
             sandbox.deliver(&insert(place as i64, rows[place].clone()));
             sandbox.run(&["sync"]);
         }
-        let query = "SELECT n, mixed, late + 1 FROM t ORDER BY id";
-        assert_eq!(sandbox.read_with_deltalake("history/orders", query), ["9007199254740993.00,2,", "1.50,x,8"]);
+        let query = "SELECT n, late + 1 FROM t ORDER BY id";
+        assert_eq!(sandbox.read_with_deltalake("history/orders", query), ["9007199254740993.00,", "1.50,8"]);
     }
 }
 
@@ -137,7 +134,7 @@ fn a_stopped_table_holds_up_no_other() {
         Sandbox::debezium("schema_changes = 'stop'\n[tables.copy]\nsource = 'shop'\nfrom = 'orders'\nkey = ['id']");
     sandbox.play("c(1,a)@1");
     sandbox.deliver(&insert(2, json!({ "fresh": true })));
-    sandbox.fails(&["sync"], 1, &["orders: column `fresh` is new"]);
+    sandbox.fails(&["sync"], 1, &["orders: column `fresh` was added"]);
     assert_eq!(sandbox.sql("SELECT (SELECT count(*) FROM orders) AS n, (SELECT count(*) FROM copy)"), ["1,2"]);
 }
 

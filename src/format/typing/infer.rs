@@ -3,10 +3,12 @@
 //! Evidence only grows, and the type follows from it alone, so the order of the values does not matter. Once a
 //! type is committed, a value that would turn the column into text is a bad record and leaves no evidence.
 
+use arrow::array::{ArrayRef, StringArray};
 use arrow::datatypes::DataType;
 use serde::{Deserialize, Serialize};
 
 use super::{Cells, Kind};
+use crate::Result;
 use crate::change::number::Number;
 use crate::change::time::{self, Form};
 use crate::change::types::{self, DECIMAL_DIGITS_MAX};
@@ -42,6 +44,11 @@ const STRING: u32 = 1 << 16;
 const NESTED: u32 = 1 << 17;
 const OBJECT_ID: u32 = 1 << 18;
 const BYTES: u32 = 1 << 19;
+/// One bit for each count of decimals, from none to seven, that bare numbers were written with. The last is for any
+/// other number. A column of money that always has two can be printed exactly as it came.
+const DECIMALS: u32 = 0x1ff * NO_DECIMALS;
+const NO_DECIMALS: u32 = 1 << 20;
+const OTHER_DECIMALS: u32 = NO_DECIMALS << 8;
 const OPEN: u32 = EMPTY | TIME_WORD | NUMBER_WORD | DOCUMENT;
 const TIME: u32 = DATE | LOCAL_TIME | ZONED_TIME;
 const NUMBER: u32 = INTEGER | DECIMAL | SCIENTIFIC | NOT_FINITE | NOT_A_DOUBLE;
@@ -57,7 +64,9 @@ pub struct Evidence {
 
 impl From<(u32, u16, u16)> for Evidence {
     fn from((seen, whole_digits, scale): (u32, u16, u16)) -> Self {
-        Self { seen, whole_digits, scale }
+        // Format version 1 did not count decimals.
+        let is_uncounted = seen & NUMBER != 0 && seen & DECIMALS == 0;
+        Self { seen: seen | if is_uncounted { OTHER_DECIMALS } else { 0 }, whole_digits, scale }
     }
 }
 
@@ -110,7 +119,7 @@ impl Evidence {
         match kind {
             Kind::Absent | Kind::Null | Kind::Unsent => {}
             Kind::Boolean => self.seen |= FLAG,
-            Kind::Number => self.see_number(text),
+            Kind::Number => self.see_number(text, OTHER_DECIMALS),
             Kind::Bare => self.see_bare(text, is_key),
             Kind::Text | Kind::ObjectId | Kind::Bytes | Kind::Nested => self.seen |= TEXT,
         }
@@ -125,18 +134,24 @@ impl Evidence {
         };
         match text {
             "" => self.seen |= EMPTY,
-            _ if !padded && !unsigned.is_empty() && unsigned.iter().all(u8::is_ascii_digit) => self.see_number(text),
+            _ if !padded && !unsigned.is_empty() && unsigned.iter().all(u8::is_ascii_digit) => {
+                self.see_number(text, NO_DECIMALS)
+            }
             "infinity" | "-infinity" => self.seen |= TIME_WORD,
             _ if time::is_zero_date(text) => self.seen |= TIME_WORD,
             "NaN" | "nan" | "Infinity" | "-Infinity" | "inf" | "-inf" if !is_key => self.seen |= NUMBER_WORD,
             _ if Number::parse(text).is_some_and(plain) && !is_key => {
-                self.see_number(text);
-                self.seen |= RESPELT;
+                let is_usual = unsigned[0] != b'.' && !unsigned.iter().any(u8::is_ascii_alphabetic);
+                let decimals = text.split_once('.').map(|(_, decimals)| decimals.len()).filter(|_| is_usual);
+                self.see_number(text, NO_DECIMALS << decimals.unwrap_or(8).min(8));
+                self.seen |= if is_usual && !text.ends_with('0') { 0 } else { RESPELT };
             }
-            "true" | "false" | "True" | "False" | "TRUE" | "FALSE" => self.seen |= BOOLEAN | RESPELT,
+            "true" | "false" => self.seen |= BOOLEAN,
+            "True" | "False" | "TRUE" | "FALSE" => self.seen |= BOOLEAN | RESPELT,
             _ => {
                 let time = time::parse(text, time::UTC).filter(|instant| instant.spare_nanos == 0);
                 self.seen |= match time.map(|instant| instant.form) {
+                    Some(Form::Date) if matches!(unsigned, [_, _, _, _, b'-', _, _, b'-', _, _]) => DATE,
                     Some(Form::Date) => DATE | RESPELT,
                     Some(Form::Local) => LOCAL_TIME | RESPELT,
                     Some(Form::Zoned) => ZONED_TIME | RESPELT,
@@ -147,7 +162,8 @@ impl Evidence {
     }
 
     #[inline]
-    fn see_number(&mut self, text: &str) {
+    fn see_number(&mut self, text: &str, decimals: u32) {
+        self.seen |= decimals;
         let digits = text.strip_prefix('-').unwrap_or(text);
         if digits.len() <= f64::DIGITS as usize && digits.bytes().all(|byte| byte.is_ascii_digit()) {
             (self.seen, self.whole_digits) = (self.seen | INTEGER, self.whole_digits.max(digits.len() as u16));
@@ -199,7 +215,25 @@ impl Evidence {
 
     /// Whether its stored values may print otherwise than they were written.
     pub fn has_lost_spelling(self) -> bool {
-        self.seen & RESPELT != 0 && !self.is_text()
+        self.seen & RESPELT != 0 && !self.is_text() && self.written_decimals().is_none()
+    }
+
+    /// The count of decimals that every value was written with, if there is one.
+    fn written_decimals(self) -> Option<usize> {
+        let counts = self.seen & DECIMALS;
+        let is_one = counts.is_power_of_two() && counts != OTHER_DECIMALS && self.data_type().is_decimal();
+        is_one.then(|| (counts / NO_DECIMALS).trailing_zeros() as usize)
+    }
+
+    /// The column's stored values as text, as near to how they were written as is known.
+    pub fn print(self, stored: &ArrayRef) -> Result<StringArray> {
+        let plain = types::to_text(stored)?;
+        let Some(decimals) = self.written_decimals().filter(|&decimals| decimals > 0) else { return Ok(plain) };
+        let pad = |text: &str| {
+            let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
+            format!("{whole}.{fraction:0<decimals$}")
+        };
+        Ok(plain.iter().map(|text| text.map(pad)).collect())
     }
 
     /// Whether it is a field of documents that has held several kinds of value, and so is JSON text.
@@ -223,7 +257,7 @@ impl Evidence {
 
     /// The bits that decide the type, with each word counted as what the other values make it.
     fn kinds(self) -> u32 {
-        let mut seen = self.seen & !(EMPTY | RESPELT | DOCUMENT);
+        let mut seen = self.seen & !(EMPTY | RESPELT | DOCUMENT | DECIMALS);
         if seen & TIME != 0 {
             seen &= !TIME_WORD;
         }

@@ -123,6 +123,7 @@ impl Project {
             (state.must_scrub, "old files may still hold erased or masked values: run `silt maintain`"),
         ];
         let notes = notes.into_iter().filter(|(applies, _)| *applies).map(|(_, note)| note.to_owned());
+        let blind_spots = live::blind_spots(self.config.source_of(table), table);
         let drift = drift::after(&raw, drift::count(&raw)?.saturating_sub(DRIFT_NOTES_MAX))?;
         let drift = drift.iter().map(|change| format!("{}: {change}", change.seen_at.format("%F %T UTC")));
         Ok(TableStatus {
@@ -142,7 +143,7 @@ impl Project {
                 let stop = self.check_settings(table, &raw, &derived).err()?;
                 (stop.kind() != ErrorKind::Config).then(|| Failure::of(&stop, None))
             }),
-            notes: notes.chain(drift).collect(),
+            notes: notes.chain(blind_spots).chain(drift).collect(),
         })
     }
 

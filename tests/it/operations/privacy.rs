@@ -64,13 +64,13 @@ fn the_block_outlives_a_wider_key_and_is_never_silently_lifted() {
     sandbox.write("inbox/a.csv", "id,v\n1,a\n2,b\n");
     sandbox.run(&["sync"]);
     erase(&sandbox, &["1"]);
-    sandbox.write("inbox/b.csv", "id,v\n1,a\nx,c\n");
+    sandbox.write("inbox/b.csv", "id,v\n1,a\n99999999999999999999,c\n");
     let secret = sandbox.environment[0].1.clone();
     sandbox.environment[0].1 = "another".into();
     sandbox.fails(&["sync"], 1, &["SILT_MASK_KEY"]);
     sandbox.environment[0].1 = secret;
     sandbox.run(&["sync"]);
-    assert_eq!(sandbox.sql("SELECT id FROM orders ORDER BY 1"), ["2", "x"]);
+    assert_eq!(sandbox.sql("SELECT id FROM orders ORDER BY 1"), ["2", "99999999999999999999"]);
     sandbox.configure("format = 'rows'", "key = ['id']\nmask = { id = 'hash' }");
     sandbox.fails(&["rebuild"], 1, &["could come back"]);
 }
@@ -170,14 +170,15 @@ fn a_value_hashed_by_rebuild_equals_itself_hashed_on_arrival() {
 }
 
 #[test]
-fn a_column_that_is_hidden_later_leaves_no_spelling_behind() {
-    let sandbox = Sandbox::new("format = 'rows'", "key = 'id'");
-    sandbox.write("inbox/a.csv", "id,born,wed\n1,2 Feb 1990,3 Mar 2020\n");
-    sandbox.run(&["sync"]);
-    assert!(stored_text(&sandbox).contains("2 Feb 1990"));
-    sandbox.configure("format = 'rows'", "key = 'id'\nmask = { born = 'redact' }\nexclude = ['wed']");
+fn a_column_whose_spelling_is_lost_needs_a_type_before_it_is_hashed() {
+    let sandbox = synced_csv("key = 'id'", "id,pay\n1,1.50\n2,1.5\n");
+    sandbox.configure(ROWS, "key = 'id'\nmask.pay = 'hash'");
+    sandbox.fails(&["rebuild"], 1, &["`pay`", "`types`"]);
+    sandbox.configure(ROWS, "key = 'id'\nmask.pay = 'hash'\ntypes.pay = 'decimal(9,2)'");
     sandbox.run(&["rebuild"]);
-    assert!(!["2 Feb 1990", "3 Mar 2020"].iter().any(|value| stored_text(&sandbox).contains(value)));
+    sandbox.write("inbox/2.csv", "id,pay\n3,1.500\n");
+    sandbox.run(&["sync"]);
+    assert_eq!(sandbox.sql("SELECT count(*), count(DISTINCT pay) FROM orders"), ["3,1"]);
 }
 
 #[test]
@@ -252,7 +253,9 @@ fn no_new_type_lets_an_erased_key_back_in() {
     let sandbox = synced_csv("key = 'id'", "id,v\n2026-01-31 10:00,a\n");
     sandbox.run(&["erase", "--table", "orders", "--key", "2026-01-31 10:00"]);
     sandbox.write("inbox/2.csv", "id,v\nnever,b\n2026-01-31 10:00,a\n");
-    sandbox.fails(&["sync"], 1, &["keys have been erased"]);
+    sandbox.fails(&["sync"], 1, &["does not fit"]);
+    sandbox.configure(ROWS, "key = 'id'\ntypes = { id = 'text' }");
+    sandbox.fails(&["rebuild"], 1, &["keys have been erased"]);
 }
 
 #[test]
@@ -264,7 +267,7 @@ fn a_hidden_column_that_the_source_renames_stops_the_table_until_it_is_named() {
         let sandbox = synced_csv(&table, "id,dropped,email\n1,a,a@x\n");
         sandbox.write("inbox/2.csv", "id,email\n1,b@x\n");
         sandbox.write("inbox/3.csv", "id,mail\n2,hush@x\n");
-        sandbox.fails(&["sync"], 1, &["`mail` has come as the hidden `email` has gone"]);
+        sandbox.fails(&["sync"], 1, &["`mail` may be the hidden `email`"]);
         sandbox.configure(ROWS, &format!("{table}\nrename = {{ mail = '{rename}' }}"));
         sandbox.run(&["rebuild"]);
         sandbox.run(&["sync"]);
@@ -275,7 +278,7 @@ fn a_hidden_column_that_the_source_renames_stops_the_table_until_it_is_named() {
 #[test]
 fn a_hidden_column_that_went_earlier_or_is_optional_stops_nothing() {
     let sandbox = synced_csv("key = 'id'\nexclude = ['email']", "id,email\n1,a@x\n");
-    sandbox.write("inbox/2.jsonl", r#"{"id":2,"coupon":"x"}"#);
+    sandbox.write("inbox/2.jsonl", r#"{"id":2,"coupon":"x"} {"id":1,"email":"b@x"}"#);
     sandbox.write("inbox/3.csv", "id\n3\n");
     sandbox.write("inbox/4.csv", "id,city\n4,Oslo\n");
     sandbox.run(&["sync"]);
