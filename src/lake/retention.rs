@@ -64,7 +64,37 @@ fn parse(text: &str) -> Option<i64> {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::Arc;
+
+    use arrow::datatypes::{DataType, Field, Schema};
+
     use super::*;
+    use crate::ErrorKind;
+    use crate::lake::store::Local;
+    use crate::lake::{Lake, Layer};
+
+    #[test]
+    fn a_slow_writer_does_not_commit_into_a_log_that_was_cleaned_up() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut lake = Lake::new(Arc::new(Local::new(folder.path().to_owned())));
+        lake.clock = Arc::new(|| (chrono::Utc::now().timestamp_millis() + DAY_MS) * 1000);
+        let property = (LOG_RETENTION.to_owned(), "interval 1 hour".to_owned());
+        lake.properties = Arc::new([("raw/t".to_owned(), vec![property])].into());
+        let count = |table: &Table, value| {
+            let mut draft = table.draft()?;
+            draft.set_schema(Arc::new(Schema::new(vec![Field::new("id", DataType::Int64, true)])));
+            draft.set_counter("count", value);
+            draft.commit("WRITE")
+        };
+        let mut slow = count(&lake.open(Layer::Raw, "t").unwrap(), 1).unwrap();
+        let mut fast = count(&count(&slow, 2).unwrap(), 3).unwrap();
+        fast.checkpoint().unwrap();
+        fast.vacuum(None, |_| Ok(Vec::new())).unwrap();
+        assert_eq!(count(&slow, 4).err().map(|error| error.kind()), Some(ErrorKind::Conflict));
+        assert_eq!(slow.checkpoint().unwrap_err().kind(), ErrorKind::Conflict);
+        slow.refresh().unwrap();
+        assert_eq!(slow.counter("count"), 3);
+    }
 
     #[test]
     fn intervals_are_read_as_other_engines_write_them() {

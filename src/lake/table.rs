@@ -14,7 +14,7 @@ use super::log::{self, Action, Metadata, Protocol, Remove, Transaction, protocol
 use super::retention::DEFAULT_LOG_RETENTION_MS;
 use super::store::Store;
 use super::{DataFile, Draft, Lake, deletion_vector};
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// A checkpoint is due after this many commits, or sooner if they are large.
 const COMMITS_PER_CHECKPOINT: u64 = 32;
@@ -266,6 +266,9 @@ impl Table {
     pub fn write_checkpoint(&mut self, since_ms: i64) -> Result<()> {
         // A feature that we do not know may have actions that we would leave out.
         self.check_writable()?;
+        if self.log_has_moved_on()? {
+            return Err(Error::new(ErrorKind::Conflict, "the log has moved past this version").at(self.locate()));
+        }
         let counters = self.counters.values().cloned().map(|transaction| {
             // The first release gave its own no time.
             let now = transaction.app_id.starts_with(OWN_PREFIX).then(|| self.lake.now_ms());

@@ -222,3 +222,23 @@ fn a_table_of_format_version_one_becomes_version_two_with_our_first_commit() {
     sandbox.run(&["maintain", "--retain", "0s"]);
     assert_eq!(log.property("silt.formatVersion"), "2");
 }
+
+#[test]
+fn a_replaced_ledger_segment_stays_as_long_as_data_files_do() {
+    for (retention, segments) in [("30d", 2), ("1ms", 1)] {
+        let sandbox = Sandbox::debezium(&format!("retain_files = '{retention}'"));
+        let log = Log::of(&sandbox, "raw");
+        let sync_many_files = |story| {
+            (0..40).for_each(|_| sandbox.deliver(&[]));
+            sandbox.play(story);
+        };
+        sync_many_files("c(1,a)@1");
+        let mut ledger: Value = serde_json::from_str(log.property("silt.files").as_str().unwrap()).unwrap();
+        ledger["segments"][0][1] = 0.into();
+        log.set("silt.files", &ledger.to_string());
+        log.age(40);
+        sync_many_files("c(2,a)@2");
+        sandbox.run(&["maintain"]);
+        assert_eq!(files_under(&sandbox.path("warehouse/raw/orders/_silt/ledger")).len(), segments, "{retention}");
+    }
+}
