@@ -17,16 +17,21 @@ use crate::support::{START_MS, Sandbox, json_lines};
 struct Source {
     sandbox: Sandbox,
     version: Cell<i64>,
+    start_ms: Cell<i64>,
 }
 
 impl Source {
     fn new(source: &str, table: &str) -> Self {
-        Self { sandbox: Sandbox::new(source, &format!("key = ['id']\n{table}")), version: 0.into() }
+        Self {
+            sandbox: Sandbox::new(source, &format!("key = ['id']\n{table}")),
+            version: 0.into(),
+            start_ms: START_MS.into(),
+        }
     }
 
     fn commit(&self, actions: &[Value]) {
         let version = self.version.replace(self.version.get() + 1);
-        let time = json!({ "commitInfo": { "timestamp": START_MS + 1000 * version } });
+        let time = json!({ "commitInfo": { "timestamp": self.start_ms.get() + 1000 * version } });
         self.sandbox.write(&format!("inbox/_delta_log/{version:020}.json"), json_lines(&[&[time], actions].concat()));
     }
 
@@ -295,4 +300,35 @@ fn what_cannot_be_read_stops_the_table() {
     source.commit(&[protocol(&["timeMachine"])]);
     source.sandbox.fails(&["sync"], 1, &["timeMachine"]);
     assert_eq!(rows(&source.sandbox), ["1,a"]);
+}
+
+#[test]
+fn a_resync_goes_on_after_a_vacuum_an_expired_commit_and_a_new_table() {
+    let source = Source::new("format = 'delta-cdf'", "");
+    let resync = |cause| {
+        source.sandbox.fails(&["sync"], 1, &[cause, "silt resync"]);
+        source.sandbox.run(&["resync", "--table", "orders", "--from", "inbox"]);
+        source.sandbox.run(&["sync"]);
+        rows(&source.sandbox)
+    };
+    let files = [1, 2, 3].map(|id| source.pairs(&format!("{id}.parquet"), &[(id, "a")]));
+    source.sync(&[protocol(&[]), plain(), files[0].clone()]);
+    source.commit(&[removal(&files[0]), files[1].clone()]);
+    std::fs::remove_file(source.sandbox.path("inbox/1.parquet")).unwrap();
+    assert_eq!(resync("vacuumed"), ["2,a"]);
+
+    let checkpoint = [json!({ "checkpointMetadata": { "version": 2 } }), protocol(&["v2Checkpoint"]), plain()];
+    let name = format!("inbox/_delta_log/{:020}.checkpoint.80a083e8-7026-4e79-81be-64bd76c43a11.json", 2);
+    source.sandbox.write(&name, json_lines(&[&checkpoint, &files[2..]].concat()));
+    source.version.set(3);
+    source.commit(&[]);
+    assert_eq!(resync("left the log"), ["3,a"]);
+
+    std::fs::remove_dir_all(source.sandbox.path("inbox/_delta_log")).unwrap();
+    source.version.set(0);
+    source.commit(&[protocol(&[]), plain(), files[1].clone()]);
+    assert_eq!(resync("not the Delta table"), ["2,a"]);
+    source.start_ms.set(chrono::Utc::now().timestamp_millis());
+    source.sync(&[removal(&files[1]), source.pairs("4.parquet", &[(2, "b")])]);
+    assert_eq!(rows(&source.sandbox), ["2,b"]);
 }
