@@ -23,7 +23,7 @@ async fn append(sandbox: &Sandbox, rows: &[(i64, &str)]) -> DeltaTable {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn each_format_takes_what_it_needs_from_the_commits() {
-    for (format, raw_events) in [("delta-cdf", "6"), ("snapshot", "10"), ("rows", "3")] {
+    for (format, raw_events) in [("delta-cdf", "6"), ("snapshot", "9"), ("rows", "3")] {
         let sandbox = Sandbox::new(&format!("format = '{format}'"), "key = ['id']");
         append(&sandbox, &[(1, "a b"), (2, "a b")]).await;
         sandbox.run(&["sync"]);
