@@ -100,7 +100,7 @@ pub(super) fn check_nothing_is_unknown(table: &TableConfig, raw: &Table, current
             return Err(Error::stopped(format!(
                 "the source gave the rows that are older than `{column}` a value in it, and no event says which"
             ))
-            .hint(hint + "; or have the feed send a snapshot, or `exclude` the column"));
+            .hint(hint + "; if it is an older column under a new name, set `rename` and run `silt rebuild`"));
         }
     }
     Ok(())

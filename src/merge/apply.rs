@@ -133,8 +133,8 @@ impl<'a> Merge<'a> {
     }
 
     fn apply(&mut self, slice: Slice) -> Result<()> {
-        self.counts.events += slice.fragments.iter().map(|fragment| fragment.len() as u64).sum::<u64>();
         let heads = Heads::read(slice.fragments, &Heads::of_raw(Some(self.key.schema())))?;
+        self.counts.events += heads.iter().map(|heads| (heads.len() - heads.ends_of_copies()) as u64).sum::<u64>();
         let mut heads = heads.into_iter().map(Heads::keyed).collect::<Result<Vec<_>>>()?;
         let prints = number_keys(&mut heads, &self.key)?;
         let open_files = self.shape.open_files(self.draft);

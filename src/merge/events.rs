@@ -18,7 +18,7 @@ use super::swaps;
 use crate::Result;
 use crate::change::bytes::ByteColumn;
 use crate::change::columns::{self as ours, field};
-use crate::change::{Op, unsent};
+use crate::change::{Op, position, unsent};
 use crate::lake::{Fragment, conform};
 
 const NO_LSN: i64 = i64::MIN;
@@ -79,13 +79,22 @@ impl Heads {
             .unwrap_or_else(|| Int64Array::new_null(self.len()))
     }
 
+    /// How many of the rows are no event of the feed's, and only end a full copy.
+    pub fn ends_of_copies(&self) -> usize {
+        let (ops, positions) = (self.text(ours::OP), self.text(ours::POSITION));
+        let ends_copy =
+            |&row: &usize| ops.value(row) == Op::Truncate.letter() && position::is_snapshot(positions.value(row));
+        if self.has_truncates() { (0..self.len()).filter(ends_copy).count() } else { 0 }
+    }
+
+    fn has_truncates(&self) -> bool {
+        memchr::memchr(Op::Truncate.letter().as_bytes()[0], self.text(ours::OP).value_data()).is_some()
+    }
+
     /// Without truncates, which have no key and are applied as cuts.
     pub fn keyed(self) -> Result<Self> {
-        let (ops, truncate) = (self.text(ours::OP), Op::Truncate.letter());
-        match memchr::memchr(truncate.as_bytes()[0], ops.value_data()) {
-            Some(_) => self.retain(|row| ops.value(row) != truncate),
-            None => Ok(self),
-        }
+        let ops = self.text(ours::OP);
+        if self.has_truncates() { self.retain(|row| ops.value(row) != Op::Truncate.letter()) } else { Ok(self) }
     }
 
     pub fn retain(self, keep: impl Fn(usize) -> bool) -> Result<Self> {

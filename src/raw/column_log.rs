@@ -72,11 +72,46 @@ impl ColumnLog {
         }
     }
 
-    /// Takes in a row that names every column which the table had at its position.
-    pub fn see_whole_row(&mut self, position: &str, lacking: impl Iterator<Item = String>) {
-        if position >= self.latest_row.as_str() {
-            (self.latest_row, self.vanished) = (position.to_owned(), lacking.collect());
+    /// Takes columns that were stored with no note of when they came, as in format version 1, to be as old as the table.
+    pub fn see_stored_columns(&mut self, columns: impl Iterator<Item = String>) {
+        for column in columns.filter(|column| !self.is_added(column)).collect::<Vec<_>>() {
+            self.first_seen.entry(column).or_default();
         }
+    }
+
+    /// Takes in a row that names every column which the table had at its position. Says whether one has just vanished.
+    pub fn see_whole_row(&mut self, position: &str, lacking: impl Iterator<Item = String>) -> bool {
+        if position < self.latest_row.as_str() {
+            return false;
+        }
+        self.latest_row = position.to_owned();
+        let before = std::mem::replace(&mut self.vanished, lacking.collect());
+        self.vanished.difference(&before).any(|column| self.removal(column).is_none())
+    }
+
+    /// Follows a change to `rename` or `mask`. `id` gives each column's new id.
+    pub fn reconfigure(&mut self, id: impl Fn(&str) -> String, is_newly_masked: impl Fn(&str) -> bool) {
+        for (column, (position, default)) in std::mem::take(&mut self.first_seen) {
+            self.see_column(&id(&column), &position, default);
+        }
+        self.vanished.retain(|column| id(column) == *column);
+        for Statement { column, action, .. } in &mut self.statements {
+            *column = id(column);
+            if let Action::RenameTo(new) = action {
+                *new = id(new);
+            }
+        }
+        self.statements.retain(|statement| statement.action != Action::RenameTo(statement.column.clone()));
+        let named = self.first_seen.keys().chain(self.statements.iter().map(|statement| &statement.column));
+        let masked: Vec<String> = named.filter(|column| is_newly_masked(column)).cloned().collect();
+        masked.iter().for_each(|column| self.forget_old_value(column));
+    }
+
+    fn is_added(&self, column: &str) -> bool {
+        self.statements.iter().any(|statement| match &statement.action {
+            Action::Add(_) => statement.column == column,
+            action => matches!(action, Action::RenameTo(new) if new == column),
+        })
     }
 
     pub fn see_statement(&mut self, statement: Statement) {
@@ -86,7 +121,7 @@ impl ColumnLog {
         }
     }
 
-    /// Takes a default that its column's type cannot hold as unknown.
+    /// Takes a column's default as unknown.
     pub fn forget_old_value(&mut self, column: &str) {
         let of_ddl = self.statements.iter_mut().filter(|statement| statement.column == column);
         let of_ddl = of_ddl
@@ -108,13 +143,7 @@ impl ColumnLog {
     pub fn amendments(&self) -> Vec<Amendment> {
         let amend =
             |below: &str, column: &str, change| Amendment { below: below.into(), column: column.into(), change };
-        let is_added = |column: &str| {
-            self.statements.iter().any(|statement| match &statement.action {
-                Action::Add(_) => statement.column == column,
-                action => *action == Action::RenameTo(column.to_owned()),
-            })
-        };
-        let defaults = self.first_seen.iter().filter(|(column, _)| !is_added(column));
+        let defaults = self.first_seen.iter().filter(|(column, _)| !self.is_added(column));
         let mut all: Vec<Amendment> = defaults
             .filter_map(|(column, (first, default))| Some(amend(first, column, Amend::Fill(default.clone()?))))
             .collect();

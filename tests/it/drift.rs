@@ -64,6 +64,16 @@ fn a_default_in_the_schema_fills_only_the_rows_from_before_its_column() {
 }
 
 #[test]
+fn a_default_leaves_the_nulls_of_an_export_that_has_its_column() {
+    let sandbox = Sandbox::debezium("initial = 'export.csv'");
+    sandbox.write("export.csv", "id,tier\n1,\n");
+    let tier = json!({ "field": "tier", "type": "int32", "optional": true, "default": 4 });
+    sandbox.deliver(&[with_schema(2, json!({ "id": 2, "tier": 9 }), Some(tier))]);
+    sandbox.run(&["sync"]);
+    assert_eq!(sandbox.sql("SELECT id, tier FROM orders ORDER BY id"), ["1,", "2,9"]);
+}
+
+#[test]
 fn a_default_that_no_event_gives_fails_each_sync_until_a_resync() {
     for clauses in
         ["ADD COLUMN v VARCHAR(40) DEFAULT (uuid())", "DROP COLUMN w, ADD COLUMN v INT, RENAME COLUMN v TO w"]

@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use serde_json::json;
+
 use crate::support::{Sandbox, copy_folder, events, project_file};
 
 const FROZEN: &str = "tests/frozen/v1";
@@ -111,6 +113,17 @@ fn the_snapshots_that_version_one_stored_go_on() {
         assert_eq!(sandbox.sql("SELECT id, city FROM stores ORDER BY id"), ["1,Lund", "3,Riga"]);
         assert_eq!(sandbox.sql("SELECT id, v FROM orders"), ["1,second"]);
     }
+}
+
+#[test]
+fn a_required_column_is_not_taken_for_new_by_a_table_of_version_one() {
+    let sandbox = with_other_feeds("");
+    let field = |name, kind| json!({ "field": name, "type": kind, "optional": false });
+    let after = json!({ "field": "after", "type": "struct", "fields": [field("id", "int64"), field("v", "string")] });
+    let change = &events("c(4,new)@200")[0];
+    sandbox.deliver(&[json!({ "schema": { "type": "struct", "fields": [after] }, "payload": change })]);
+    sandbox.run(&["sync"]);
+    assert_eq!(sandbox.sql("SELECT count(*) FROM orders"), ["3"]);
 }
 
 #[test]

@@ -20,6 +20,7 @@ use super::prepare::{Plan, Prepared};
 use super::{Role, neighbours};
 use crate::Result;
 use crate::change::Op;
+use crate::change::columns::folded;
 use crate::change::position::{self, Phase, Position, Step};
 use crate::config::{SourceConfig, TableConfig};
 use crate::format::{Changes, Context, Format, Mark, SnapshotRow, Stamp};
@@ -70,6 +71,9 @@ impl<'a> Sink<'a> {
         }
         (state.settings, state.key) = (settings, table.key.clone().or(state.key));
         let columns = Columns::of(raw.schema(), &state.inferred);
+        if state.last_arrival > 0 && Format::of(source)?.sends_every_column {
+            state.columns.see_stored_columns(columns.iter().map(|known| folded(known.name())));
+        }
         Ok(Self {
             table,
             source,

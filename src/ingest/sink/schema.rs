@@ -1,5 +1,6 @@
 //! Following the source's columns: new ones, wider types, and what its DDL says.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::array::Array;
@@ -12,7 +13,7 @@ use crate::change::columns::{self as ours, field, folded};
 use crate::change::position::{Phase, Position, Step};
 use crate::change::types;
 use crate::config::{Deletes, SchemaChanges};
-use crate::format::{Alteration, Changes, Column, ColumnChange, Fill, Values};
+use crate::format::{Alteration, Changes, Column, ColumnChange, Fill, Format, Values};
 use crate::ingest::Role;
 use crate::ingest::columns::{self, Columns, Known, lossy};
 use crate::ingest::erased::{self, Erased};
@@ -35,17 +36,31 @@ impl Sink<'_> {
                 .position(copy.or(given.as_deref()).unwrap_or(&by_arrival), None, time.unwrap_or(now_micros))
                 .into_owned()
         };
+        let mut has_lost_column = false;
+        if let Some((point, present)) = presence.last_row.as_ref().filter(|_| *role != Role::Initial) {
+            let (known, present) =
+                (self.columns.iter().map(|known| folded(known.name())), HashSet::<_>::from_iter(present));
+            has_lost_column = self.state.columns.see_whole_row(&place(point), known.filter(|id| !present.contains(id)));
+        }
         for (id, point) in &presence.first_seen {
             let default = changes.alterations.iter().find_map(|Alteration { column, change, .. }| match change {
                 ColumnChange::Defaults(fill) if self.table.column_id(column) == *id => Some(fill),
                 _ => None,
             });
-            self.state.columns.see_column(id, &place(point), default.map(old_value).transpose()?.flatten());
+            // It may be the column that has just vanished, whose old rows do not hold the default.
+            let default = default
+                .map(old_value)
+                .transpose()?
+                .flatten()
+                .map(|old| if has_lost_column { OldValue::Unknown } else { old });
+            self.state.columns.see_column(id, &place(point), default);
         }
-        if let Some((point, present)) = presence.last_row.as_ref().filter(|_| *role != Role::Initial) {
-            let known = self.columns.iter().map(|known| folded(known.name()));
-            let present: std::collections::HashSet<&String> = present.iter().collect();
-            self.state.columns.see_whole_row(&place(point), known.filter(|id| !present.contains(id)));
+        if let Some(copy) = copy.filter(|_| Format::of(self.source).is_ok_and(|format| format.sends_every_column)) {
+            changes
+                .frame
+                .columns
+                .iter()
+                .for_each(|column| self.state.columns.see_column(&folded(&column.name), copy, None));
         }
         for alteration in &changes.alterations {
             if let Some(action) = self.follow(alteration)? {
@@ -135,7 +150,7 @@ impl Sink<'_> {
     pub(super) fn evolve(&mut self) -> Result<()> {
         let (schema, was) = (self.schema(), RawState::of(&self.base)?);
         let refuses_changes = self.table.schema_changes == SchemaChanges::Stop && was.has_whole_rows;
-        if let Some(change) = self.drift(&was).iter().find(|change| refuses_changes && change.after.is_some()) {
+        if refuses_changes && let Some(change) = self.drift(&was).iter().find(|change| change.after.is_some()) {
             return Err(Error::stopped(format!("{change}, and `schema_changes` is \"stop\""))
                 .hint("to accept it, run once with \"evolve\""));
         }
