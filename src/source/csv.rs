@@ -12,6 +12,7 @@ use crate::change::number::Number;
 use crate::{Error, Result};
 
 const DELIMITERS: [u8; 4] = [b',', b';', b'\t', b'|'];
+const TOTALS: [&str; 4] = ["total", "totals", "total:", "grand total"];
 /// The header is looked for in this many records.
 const HEAD_RECORDS: usize = 32;
 /// A field takes 12 bytes once found, and as few as 1 in the text, so a record stops counting here.
@@ -265,6 +266,15 @@ impl Record {
         let words = count.map(|rest| &rest[rest.iter().take_while(|byte| byte.is_ascii_digit()).count()..]);
         matches!(words, Some(b" rows affected)" | b" row affected)" | b" row(s) affected)" | b" rows)" | b" row)"))
             || text.starts_with(b"Completion time: ")
+    }
+
+    /// Whether it is a spreadsheet's `Total` with nothing but numbers beside it.
+    #[inline]
+    pub fn is_total(&self) -> bool {
+        let is_word = |text: &[u8]| TOTALS.iter().any(|word| text.eq_ignore_ascii_case(word.as_bytes()));
+        let is_sum = |text: &[u8]| text.iter().all(|byte| !byte.is_ascii_alphabetic());
+        self.fields().next().is_some_and(|(text, is_quoted)| !is_quoted && is_word(text))
+            && self.fields().skip(1).all(|(text, _)| is_sum(text))
     }
 
     /// `Some` if it names all of the header's columns, as in files that were joined, and `true` if it is that very header.

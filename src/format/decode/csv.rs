@@ -30,7 +30,7 @@ pub fn read(layout: &Layout, text: &[u8], first_line: u64, null: &str) -> Result
             }
             None => {}
         }
-        if let Err(error) = check(record, layout, text, all_utf8) {
+        if let Err(error) = check(record, layout, text, all_utf8).and_then(|()| check_not_total(record, text)) {
             rejects.push(Reject { line, error, table: None });
             continue;
         }
@@ -57,6 +57,23 @@ pub fn read(layout: &Layout, text: &[u8], first_line: u64, null: &str) -> Result
         }
     }
     Ok((Frame { columns, lines }, rejects))
+}
+
+/// A `Total` under a column of numbers would become a row, and turn the column into text.
+#[inline]
+fn check_not_total(record: &Record, text: &[u8]) -> Result<()> {
+    let is_under_number = || {
+        let above = text[..record.span.start].trim_ascii_end().rsplit(|&byte| byte == b'\n').next().unwrap_or_default();
+        above
+            .split(|byte| b",;|\t".contains(byte))
+            .next()
+            .is_some_and(|first| !first.is_empty() && first.iter().all(u8::is_ascii_digit))
+    };
+    match record.is_total() && is_under_number() {
+        true => Err(Error::input("this looks like a total under the rows")
+            .hint("remove it; if it is a row of the table, put its first field in quotes")),
+        false => Ok(()),
+    }
 }
 
 fn check(record: &Record, layout: &Layout, text: &[u8], all_utf8: bool) -> Result<()> {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::OnceLock;
 
 use indexmap::IndexMap;
+use rayon::prelude::*;
 
 use super::markers::{Contents, Markers};
 use super::naming::{Naming, Neighbours};
@@ -51,7 +52,7 @@ impl Group {
             entry: entry.clone(),
             content: OnceLock::new(),
         };
-        let files: Vec<File> = entries.iter().map(file).collect();
+        let files: Vec<File> = entries.par_iter().map(file).collect();
         let mut namesakes: HashMap<String, usize> = HashMap::new();
         files.iter().for_each(|file| *namesakes.entry(file.naming.snapshot.clone()).or_default() += 1);
         let mut groups: IndexMap<String, Vec<File>> = IndexMap::new();

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 
+use super::group::Group;
 use crate::lake::store::{Entry, Store};
 use crate::source::listing::{split_name, unpacked};
 use crate::{Error, Result};
@@ -32,7 +33,7 @@ impl Kind {
     /// The kind of a marker, and what starts the names of the files that it speaks for.
     fn of(name: &str) -> Option<(Self, &str)> {
         let is_success = name.starts_with("_SUCCESS") || name.starts_with("_committed_");
-        let manifest = name.trim_end_matches(".json").strip_suffix("manifest");
+        let manifest = name.strip_suffix("manifest").or((name == "manifest.json").then_some(""));
         let manifest = manifest.map(|prefix| (Self::Manifest, prefix.trim_end_matches(['_', '-', '.'])));
         (is_success.then_some((Self::Success, "")))
             .or(name.starts_with("export_info_").then_some((Self::ExportInfo, "")))
@@ -124,29 +125,35 @@ impl<'a> Markers<'a> {
         })
     }
 
-    /// What is known to belong beside these files.
-    pub fn contents<'p>(&self, paths: impl Iterator<Item = &'p str> + Clone) -> Result<Contents> {
+    /// What is known to belong to a snapshot.
+    pub fn contents(&self, group: &Group) -> Result<Contents> {
         let mut contents = Contents::default();
-        let manifests = paths.clone().filter_map(|path| self.over(path, Kind::Manifest).next());
+        let manifests = group.paths().filter_map(|path| self.over(path, Kind::Manifest).next());
         for marker in manifests.map(|marker| (&marker.path, marker)).collect::<BTreeMap<_, _>>().into_values() {
             let (folder, entries) = (split_name(&marker.path).0, self.read(marker)?.entries);
-            let own =
-                entries.iter().map(|entry| (in_folder(folder, &entry.url), entry.meta["content_length"].as_u64()));
-            contents.listed.extend(own);
-            contents.is_exact |= !entries.is_empty();
+            let listed = |entry: &ManifestEntry| (in_folder(folder, &entry.url), entry.meta["content_length"].as_u64());
+            let listed: BTreeMap<_, _> = entries.iter().map(listed).collect();
+            // One manifest that is overwritten each night says nothing of the other nights' files.
+            if group.time().is_none()
+                || group.paths().any(|path| listed.contains_key(unpacked(path)) || listed.contains_key(path))
+            {
+                contents.is_exact |= !listed.is_empty();
+                contents.listed.extend(listed);
+            }
         }
-        for folder in paths.map(|path| split_name(path).0).collect::<BTreeSet<_>>() {
+        let jobs: BTreeSet<&str> = group.paths().filter_map(|path| job_of(split_name(path).1)).collect();
+        for folder in group.paths().map(|path| split_name(path).0).collect::<BTreeSet<_>>() {
             let commits = self.inside(folder).filter(|(name, _)| name.starts_with("_committed_"));
             let commits = commits.map(|(_, marker)| self.read(marker)).collect::<Result<Vec<_>>>()?;
             let removed: BTreeSet<_> = commits.iter().flat_map(|commit| &commit.removed).collect();
             let added = commits.iter().flat_map(|commit| &commit.added).filter(|name| !removed.contains(name));
             contents.listed.extend(added.map(|name| (format!("{folder}{name}"), None)));
             contents.is_exact |= commits.iter().any(|commit| !commit.added.is_empty());
-            // Hadoop leaves a checksum beside each part on a local disk.
-            let checked = self.inside(folder).filter_map(|(name, _)| name.strip_prefix(".part-")?.strip_suffix(".crc"));
-            if commits.is_empty() {
-                contents.listed.extend(checked.map(|name| (format!("{folder}part-{name}"), None)));
-            }
+            // On a local disk Hadoop leaves a checksum beside each part, which shows what a job wrote.
+            let checked = self.inside(folder).filter_map(|(name, _)| name.strip_prefix('.')?.strip_suffix(".crc"));
+            let checked =
+                checked.filter(|name| commits.is_empty() && job_of(name).is_some_and(|job| jobs.contains(job)));
+            contents.listed.extend(checked.map(|name| (format!("{folder}{name}"), None)));
         }
         Ok(contents)
     }
@@ -180,4 +187,9 @@ fn in_folder(folder: &str, url: &str) -> String {
     let partitions: Vec<&str> = written_to.rsplit('/').skip(1).take_while(|folder| folder.contains('=')).collect();
     let below = partitions.iter().rev().filter(|partition| !folder.split('/').any(|own| own == **partition));
     format!("{folder}{}{name}", below.map(|partition| format!("{partition}/")).collect::<String>())
+}
+
+/// What follows the number in the name of one of Hadoop's parts, which all the parts of one job share.
+fn job_of(name: &str) -> Option<&str> {
+    Some(name.strip_prefix("part-")?.trim_start_matches(|c: char| c.is_ascii_digit()))
 }

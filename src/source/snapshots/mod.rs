@@ -15,7 +15,7 @@ use regex::{Regex, RegexBuilder};
 
 use self::group::{File, Group};
 pub use self::markers::describes_export;
-use self::markers::{Kind, Markers};
+use self::markers::{Contents, Kind, Markers};
 use self::memory::{Memory, Standing, Tally};
 pub use self::naming::{dated_name, partitions};
 use super::Snapshot;
@@ -112,6 +112,23 @@ struct Seen<'a> {
 
 impl Judge<'_> {
     fn verdict(&self, group: &Group, memory: &mut Memory<'_>) -> Result<Verdict> {
+        let surveyed = self.survey(group, memory);
+        let has_news = surveyed.as_ref().map_or(true, |(_, seen)| has_news(group, seen, memory));
+        // What is still being written may well be unreadable, which is no fault yet.
+        if let Some(awaited) = has_news.then(|| self.awaited(group, memory)).flatten() {
+            let first = group.paths().next().unwrap_or_default();
+            return Ok(Verdict::Waits(format!("the export with {} waits for {awaited}", self.store.locate(first))));
+        }
+        let (contents, seen) = surveyed?;
+        let delivery = has_news.then(|| self.delivery(group, &contents, &seen, memory)).transpose()?;
+        seen.iter().for_each(|seen| memory.saw(group, seen.file, seen.content));
+        Ok(delivery.map_or(Verdict::Known, Verdict::Read))
+    }
+
+    /// A snapshot's files, but for those that its manifest leaves out, which an earlier or a failed job left behind.
+    fn survey<'g>(&self, group: &'g Group, memory: &Memory<'_>) -> Result<(Contents, Vec<Seen<'g>>)> {
+        let is_unchanged = group.files.iter().all(|file| memory.unchanged(file).is_some());
+        let contents = if is_unchanged { Contents::default() } else { self.markers.contents(group)? };
         let content = |file: &File| match memory.unchanged(file) {
             Some(content) => Ok(content),
             None => file.content.get_or_init(|| content_of(self.store, &file.entry, self.reading)).clone(),
@@ -119,16 +136,9 @@ impl Judge<'_> {
         let see = |(place, file)| {
             content(file).map(|content| Seen { place, file, content, standing: memory.standing(group, file, content) })
         };
-        let seen: Result<Vec<Seen<'_>>> = group.files.par_iter().enumerate().map(see).collect();
-        let has_news = seen.as_ref().map_or(true, |seen| has_news(group, seen, memory));
-        if let Some(awaited) = has_news.then(|| self.awaited(group, memory)).flatten() {
-            let first = group.paths().next().unwrap_or_default();
-            return Ok(Verdict::Waits(format!("the export with {} waits for {awaited}", self.store.locate(first))));
-        }
-        let seen = seen?;
-        let verdict = if has_news { Verdict::Read(self.delivery(group, &seen, memory)?) } else { Verdict::Known };
-        seen.iter().for_each(|seen| memory.saw(group, seen.file, seen.content));
-        Ok(verdict)
+        let files = group.files.par_iter().enumerate().filter(|(_, file)| contents.has(&file.entry.path));
+        let seen = files.map(see).collect::<Result<_>>()?;
+        Ok((contents, seen))
     }
 
     /// What must come before a snapshot is read.
@@ -148,14 +158,17 @@ impl Judge<'_> {
             .or(is_empty.then(|| "its content: the file is empty".to_owned()))
     }
 
-    fn delivery(&self, group: &Group, seen: &[Seen<'_>], memory: &mut Memory<'_>) -> Result<Delivery> {
+    fn delivery(
+        &self,
+        group: &Group,
+        contents: &Contents,
+        seen: &[Seen<'_>],
+        memory: &mut Memory<'_>,
+    ) -> Result<Delivery> {
         let locate = |file: &File| self.store.locate(&file.entry.path);
         if let (Some(Err(error)), None) = (group.time(), &self.reading.source.time) {
             return Err(error.clone().at(locate(&group.files[0])));
         }
-        let contents = self.markers.contents(group.paths())?;
-        // A manifest leaves out what an earlier or a failed job left behind.
-        let seen: Vec<&Seen<'_>> = seen.iter().filter(|seen| contents.has(&seen.file.entry.path)).collect();
         let any = |standing: Standing| seen.iter().any(|seen| seen.standing == standing);
         let is_new = |seen: &Seen<'_>| seen.standing == Standing::New;
         let tally = memory.tally(&group.name);
@@ -174,9 +187,9 @@ impl Judge<'_> {
             .hint("put them back; if the parts that are left are the whole export, write or touch them all"));
         }
         if !adds_parts || gone == 0 {
-            group.check_whole(&contents, self.store.as_ref())?;
+            group.check_whole(contents, self.store.as_ref())?;
         }
-        let given: Vec<_> = seen.into_iter().filter(|seen| !adds_parts || is_new(seen)).collect();
+        let given: Vec<_> = seen.iter().filter(|seen| !adds_parts || is_new(seen)).collect();
         let files = given.iter().map(|seen| (seen.place, memory.has_path(seen.file))).collect();
         let read: Vec<_> = given.iter().map(|seen| (seen.file, seen.content)).collect();
         memory.read(group, &read, tally.filter(|_| adds_parts).unwrap_or_default());
@@ -192,7 +205,10 @@ fn has_news(group: &Group, seen: &[Seen<'_>], memory: &Memory<'_>) -> bool {
         // Each was taken for a whole table, before a marker showed them to be one.
         None => seen.len() > 1 && group.paths().any(|path| memory.tally(path).is_some()),
     };
-    is_other_set || seen.iter().any(|seen| matches!(seen.standing, Standing::Changed | Standing::New))
+    // With no file seen, a manifest lists only files that are missing.
+    seen.is_empty()
+        || is_other_set
+        || seen.iter().any(|seen| matches!(seen.standing, Standing::Changed | Standing::New))
 }
 
 /// One of this module's own patterns, which match in any case.

@@ -27,9 +27,7 @@ static RANDOM_ID: LazyLock<Regex> =
 static EXTENSIONS: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?:\.[a-z][a-z0-9]{0,6})+$"));
 static LAST_NUMBER: LazyLock<Regex> = LazyLock::new(|| pattern("[-_.]([0-9]{1,6})$"));
 static ARCHIVE: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(
-        "(?:^|[^a-z])(?:archived?|archives|backups?|bak|done|history|imported|loaded|old|previous|processed)(?:[^a-z]|$)",
-    )
+    pattern("(?:^|[^a-z])(?:archived?|archives|backups?|bak|done|imported|loaded|old|previous|processed)(?:[^a-z]|$)")
 });
 
 pub struct Naming {

@@ -56,6 +56,22 @@ fn a_record_of_several_lines_is_read_again_from_its_start() {
 }
 
 #[test]
+fn a_total_under_the_rows_is_not_one_of_them() {
+    let sandbox = upserts("");
+    sandbox.put(&[("1.csv", "id,v\r\n1,2\r\n2,3\r\nTotal,5\r\n")]);
+    sandbox.fails(&["sync"], 1, &["1.csv:4", "total"]);
+    assert_eq!(upserts("").after(&[("1.csv", "id,v\nShell,2\nTotal,5\n")]), ["Shell,2", "Total,5"]);
+}
+
+#[test]
+fn a_line_that_was_cut_leaves_no_trace() {
+    let sandbox = upserts("");
+    assert_eq!(sandbox.after(&[("1.csv", "v,id\na,7\nb,12")]), ["7,a", "12,b"]);
+    assert_eq!(sandbox.after(&[("1.csv", "v,id\na,7\nb,1234\n")]), ["7,a", "1234,b"]);
+    assert_eq!(sandbox.sql("SELECT count(*) FROM raw.orders"), ["2"]);
+}
+
+#[test]
 fn fabric_metadata_names_the_key_and_how_text_is_written() {
     let metadata = r#"{"KeyColumns": ["id"], "FileExtension": "psv",
         "SchemaDefinition": {"Columns": [{"Name": "id", "DataType": "Int32"}, {"Name": "v", "DataType": "String"}]},

@@ -96,6 +96,27 @@ fn only_what_a_databricks_job_committed_is_read() {
 }
 
 #[test]
+fn a_part_is_read_once_its_manifest_lists_it() {
+    let manifest = |name: &str| format!(r#"{{"entries": [{{"url": "s3://b/x/{name}"}}]}}"#);
+    let sandbox = exports();
+    sandbox.after(&[("0000_part_00", ONE), ("manifest", &manifest("0000_part_00"))]);
+    assert_eq!(sandbox.after(&[("0001_part_00", TWO)]), ["1,a"]);
+    assert_eq!(sandbox.after(&[("manifest", &manifest("0001_part_00"))]), ["2,a"]);
+}
+
+#[test]
+fn checksums_show_that_a_job_skipped_a_number() {
+    let files = [
+        ("part-00000-b.csv", "id,v\n"),
+        ("part-00002-b.csv", TWO),
+        (".part-00000-b.csv.crc", "x"),
+        (".part-00002-b.csv.crc", "x"),
+        (".part-00001-a.csv.crc", "x"),
+    ];
+    assert_eq!(exports().after(&files), ["2,a"]);
+}
+
+#[test]
 fn a_missing_or_cut_part_is_named_and_changes_nothing() {
     let manifest = r#"{"entries": [{"url": "s3://b/x/0000_part_00"}, {"url": "s3://b/x/0001_part_00", "meta": {"content_length": 9}}]}"#;
     let cases: [(&[(&str, &str)], &[&str]); 5] = [
