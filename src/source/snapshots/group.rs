@@ -107,7 +107,7 @@ impl Group {
             by_folder.entry(folder).or_default().extend(part.map(|part| (part, entry.path.as_str())));
         }
         match by_folder.into_values().find_map(|parts| parts::missing(parts.into_iter())) {
-            Some((number, beside)) => Err(Error::input(format!("part {number} of this export is missing"))
+            Some((part, beside)) => Err(Error::input(format!("{part} of this export is missing"))
                 .at(store.locate(beside))
                 .hint("deliver it; if the export has no such part, put an empty file with that number in its place")),
             None => Ok(()),

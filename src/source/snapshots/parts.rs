@@ -61,17 +61,24 @@ impl Part {
     }
 }
 
-/// The number of a part that the others show to be missing, and the path of one of those. `parts` are of one folder.
-pub fn missing<'a>(parts: impl Iterator<Item = (&'a Part, &'a str)>) -> Option<(u64, &'a str)> {
-    let mut by_series: BTreeMap<&str, BTreeMap<u64, (&Part, &str)>> = BTreeMap::new();
+/// Parts that are counted together, each with its path.
+type Run<'a> = BTreeMap<u64, (&'a Part, &'a str)>;
+
+/// What the parts of one folder show to be missing, as in `part 2`, and the path of the part that is next to it.
+pub fn missing<'a>(parts: impl Iterator<Item = (&'a Part, &'a str)>) -> Option<(String, &'a str)> {
+    let mut runs: BTreeMap<(&str, &str), Run<'_>> = BTreeMap::new();
     for (part, path) in parts {
-        by_series.entry(&part.series).or_default().extend(part.number.map(|number| (number, (part, path))));
+        runs.entry(("part", &part.series)).or_default().extend(part.number.map(|number| (number, (part, path))));
+        let (node, writer) = part.series.rsplit_once('_').unwrap_or(("", &part.series));
+        runs.entry(("the part of writer", node))
+            .or_default()
+            .extend(writer.parse().map(|number| (number, (part, path))));
     }
-    by_series.values().find_map(|series| {
-        let ((&lowest, (part, _)), (&highest, (_, last))) = series.first_key_value().zip(series.last_key_value())?;
+    runs.iter().find_map(|((counted, _), run)| {
+        let ((&lowest, (part, _)), (&highest, (_, last))) = run.first_key_value().zip(run.last_key_value())?;
         let first = part.first.map_or(lowest, |first| first.min(lowest));
         let end = part.total.map_or(highest, |total| first + total);
-        let number = (first..end).find(|number| !series.contains_key(number))?;
-        Some((number, series.range(number..).next().map_or(*last, |(_, (_, next))| *next)))
+        let number = (first..end).find(|number| !run.contains_key(number))?;
+        Some((format!("{counted} {number}"), run.range(number..).next().map_or(*last, |(_, (_, next))| *next)))
     })
 }

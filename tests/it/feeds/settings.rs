@@ -68,9 +68,9 @@ fn a_time_in_plain_digits_is_not_a_count() {
 fn one_part_of_an_export_is_not_taken_for_the_whole_table() {
     let source = "format = 'snapshot'";
     for name in ["part-00001-9f3c-c000.csv", "data_0_1_0.csv", "orders0001_part_00", "orders-000000000001.csv"] {
-        refused(source, name, "id,v\n1,a\n", &[name, "one part of an export"]);
+        refused(source, name, "id,v\n1,a\n", &[name, "of this export is missing"]);
     }
-    for name in ["part-00000-9f3c-c000.csv", "part-10.csv", "data_2026_01_31.csv", "orders-202601311405.csv"] {
+    for name in ["part-00000-9f3c-c000.csv", "orders-10.csv", "data_2026_01_31.csv", "orders-202601311405.csv"] {
         assert_eq!(rows(&synced(source, "", &[(name, "id,v\n1,a\n")])), ["1,a"]);
     }
 }
