@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 
 pub use self::column_type::{ColumnType, DecimalText};
-pub use self::source::{DateOrder, OnError, Quotes, SourceConfig};
+pub use self::source::{DateOrder, OnError, OnRepeatedHour, Quotes, SourceConfig, Tombstones};
 pub use self::table::{
     Deletes, Mask, MaxDeletes, NullKeeps, Schedule, SchemaChanges, Snapshots, TableConfig, Truncates, Write,
 };

@@ -52,6 +52,28 @@ pub struct SourceConfig {
     pub epochs: Vec<i64>,
     #[serde(default)]
     pub on_error: OnError,
+    #[serde(default)]
+    pub repeated_hour: OnRepeatedHour,
+    #[serde(default)]
+    pub tombstones: Tombstones,
+}
+
+/// What to do with a local time that comes twice, if nothing shows which is meant.
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Eq)]
+#[serde(rename_all = "kebab-case")]
+pub enum OnRepeatedHour {
+    #[default]
+    Stop,
+    First,
+}
+
+/// What to do with a tombstone that follows no delete.
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Eq)]
+#[serde(rename_all = "kebab-case")]
+pub enum Tombstones {
+    #[default]
+    Delete,
+    Skip,
 }
 
 #[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Eq)]

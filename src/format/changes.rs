@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::{AsArray, BooleanArray, Int64Array, StringArray};
 use arrow::compute::filter;
 
-use super::{Alteration, Faults, Frame};
+use super::{Alteration, Channel, Faults, Frame};
 use crate::change::Op;
 use crate::{Error, Result};
 
@@ -25,6 +25,40 @@ pub enum Mark {
     InOpenTransaction,
     /// A delete that is dropped if its key is also written at its position.
     MayBeOldImage,
+    /// The row before an update whose new row is here too. It stays, as a delete, only if the key changed.
+    OldImage,
+    /// Other changes of its transaction may have the same position, but for its row number if it has one.
+    SharesPosition(Images),
+    /// A change from MongoDB, placed by the server's wall clock and its number within the cluster's second.
+    WallClock {
+        millis: i64,
+        ordinal: u32,
+    },
+    /// A row of an incremental snapshot, placed by a clock that runs ahead of the stream.
+    AheadOfStream,
+    /// Its time is that of its commit, which its position need not follow.
+    Committed,
+    DynamoDb(DynamoDbFeed),
+    /// A DMS message, and the time at which it was written.
+    Written(i64),
+    /// A message with a key and no value, as a delete of that key.
+    Tombstone,
+}
+
+/// Digests of a change's row before and after it. Zero if there is none.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Images {
+    /// Its number within a binlog event, which is the last field of its position.
+    pub row: Option<u32>,
+    pub before: u32,
+    pub after: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DynamoDbFeed {
+    Streams,
+    Kinesis,
+    IncrementalExport,
 }
 
 impl Mark {
@@ -98,6 +132,11 @@ pub struct Changes {
     pub alterations: Vec<Alteration>,
     /// They are documents, in which each value has a type of its own.
     pub are_documents: bool,
+    pub channel: Arc<Channel>,
+    /// Some of the times name no zone, and were read in the source's.
+    pub has_local_times: bool,
+    /// The line of a tombstone that has no key which this table could use.
+    pub stray_tombstone: Option<u64>,
 }
 
 impl Changes {
@@ -120,12 +159,19 @@ impl Changes {
             context: Context::None,
             alterations: Vec::new(),
             are_documents: false,
+            channel: Arc::default(),
+            has_local_times: false,
+            stray_tombstone: None,
         }
     }
 
     /// No events, and only what there is to say.
     pub fn empty(context: Context) -> Self {
         Self { context, ..Self::new(Frame { columns: Vec::new(), lines: Vec::new() }, Vec::new()) }
+    }
+
+    pub fn of_stray_tombstone(line: u64) -> Self {
+        Self { stray_tombstone: Some(line), ..Self::empty(Context::None) }
     }
 
     pub fn len(&self) -> usize {
@@ -151,6 +197,9 @@ impl Changes {
             context: self.context.clone(),
             alterations: self.alterations.clone(),
             are_documents: self.are_documents,
+            channel: self.channel.clone(),
+            has_local_times: self.has_local_times,
+            stray_tombstone: self.stray_tombstone,
         })
     }
 

@@ -1,38 +1,17 @@
 //! Deals the events of an envelope format to the tables that want them.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use arrow::array::{Int64Builder, StringBuilder};
 
 use super::frame::{FrameBuilder, Row};
+use super::json::Json;
 use super::typing::Declared;
-use super::{Alteration, Changes, Context, Decoded, Mark, Reject};
+use super::{Alteration, Changes, Channel, Context, Decoded, Mark, Reject, Route};
 use crate::change::Op;
 use crate::change::position::{self, Step};
-use crate::config::TableConfig;
 use crate::{Error, Result};
-
-/// A table that reads from a source.
-#[derive(Clone, Copy)]
-pub struct Route<'a> {
-    pub table: &'a TableConfig,
-    /// Its key columns, once they are known.
-    pub key: Option<&'a [String]>,
-}
-
-impl Route<'_> {
-    /// Whether it takes the source table with this dotted name. Events that name none are for everyone.
-    pub fn takes(&self, origin: &str) -> bool {
-        let (origin, wanted) =
-            (origin.to_lowercase(), self.table.from.as_ref().unwrap_or(&self.table.name).to_lowercase());
-        let without_schema = origin
-            .split_once('.')
-            .zip(origin.rsplit_once('.'))
-            .map(|((database, _), (_, table))| format!("{database}.{table}"));
-        origin.is_empty() || format!(".{origin}").ends_with(&format!(".{wanted}")) || without_schema == Some(wanted)
-    }
-}
 
 /// All of an event but its row.
 #[derive(Clone, Copy)]
@@ -48,6 +27,7 @@ pub struct Event<'a> {
     pub is_document: bool,
     pub key: Option<&'a Arc<[String]>>,
     pub declared: Option<&'a Arc<Declared>>,
+    pub channel: Option<&'a Arc<Channel>>,
 }
 
 impl Event<'_> {
@@ -63,6 +43,7 @@ impl Event<'_> {
             is_document: false,
             key: None,
             declared: None,
+            channel: None,
         }
     }
 }
@@ -80,6 +61,7 @@ impl Selected {
 struct Origin {
     name: Arc<str>,
     tables: Vec<usize>,
+    events: u64,
 }
 
 impl Origin {
@@ -101,6 +83,10 @@ pub struct Collector<'a> {
     failure: Option<Error>,
     /// The line of the record that is being read.
     pub(super) line: u64,
+    /// See [`Changes::has_local_times`].
+    pub(super) has_local_times: bool,
+    /// By table, see [`Changes::stray_tombstone`].
+    stray_tombstones: BTreeMap<usize, u64>,
 }
 
 impl<'a> Collector<'a> {
@@ -116,6 +102,8 @@ impl<'a> Collector<'a> {
             decoded: Decoded::default(),
             failure: None,
             line: 0,
+            has_local_times: false,
+            stray_tombstones: BTreeMap::new(),
         }
     }
 
@@ -136,15 +124,30 @@ impl<'a> Collector<'a> {
             self.name.extend([if self.name.is_empty() { "" } else { "." }, part]);
         }
         let place = self.places.get(&self.name).copied().unwrap_or_else(|| {
-            let tables = self.wanted.iter().copied().filter(|&table| self.routes[table].takes(&self.name)).collect();
-            self.origins.push(Origin { name: self.name.as_str().into(), tables });
+            let tables = self
+                .wanted
+                .iter()
+                .copied()
+                .filter(|&table| self.routes[table].takes(&self.name, self.routes))
+                .collect();
+            self.origins.push(Origin { name: self.name.as_str().into(), tables, events: 0 });
             *self.places.entry(self.name.clone()).or_insert(self.origins.len() - 1)
         });
-        if self.origins[place].tables.is_empty() {
-            *self.decoded.unrouted.entry(self.name.clone()).or_default() += 1;
-            return None;
-        }
-        Some(Selected(place))
+        self.origins[place].events += 1;
+        (!self.origins[place].tables.is_empty()).then_some(Selected(place))
+    }
+
+    /// Whether a table that takes this source table has this column in its key.
+    pub fn is_key(&self, selected: Selected, column: &str) -> bool {
+        let mut routes = self.origins[selected.0].tables.iter().map(|&table| self.routes[table]);
+        routes.any(|route| route.table.lists(route.key.into_iter().flatten(), column))
+    }
+
+    /// The names of the source tables that are known to be in this database.
+    pub fn tables_in(&self, database: &str) -> BTreeSet<String> {
+        let taken = self.origins.iter().filter(|origin| !origin.tables.is_empty()).map(|origin| &*origin.name);
+        let known = taken.chain(self.routes.iter().filter_map(|route| route.origin));
+        known.filter(|name| name.split_once('.').is_some_and(|(own, _)| own == database)).map(str::to_owned).collect()
     }
 
     /// Adds an event. If an update's `old` row has another key, it becomes a delete and an insert.
@@ -155,27 +158,50 @@ impl<'a> Collector<'a> {
         row: &R,
         old: Option<&R>,
     ) -> Result<()> {
-        let origin = &self.origins[selected.0];
-        for &table in &origin.tables {
-            let builder = self.builders.entry(table).or_insert_with(Builder::new);
-            if builder.origin != selected.0
-                || builder.declared.as_ref().map(Arc::as_ptr) != event.declared.map(Arc::as_ptr)
-            {
-                self.decoded.changes.extend(builder.finish(&self.origins)?.map(|changes| (table, changes)));
-                (builder.origin, builder.declared) = (selected.0, event.declared.cloned());
-            }
-            builder.push(self.line, event, row)?;
-            if let Some(old) =
-                old.filter(|old| event.op == Op::Update && builder.changes_key(&self.routes[table], *old))
-            {
-                builder.ops.pop();
-                builder.ops.push(Op::Insert);
-                let position = event.position.map(|position| position::with_step(position, Step::Removal));
-                builder.push(
-                    self.line,
-                    Event { op: Op::Delete, position: position.as_deref(), sparse: false, ..event },
-                    old,
-                )?;
+        (0..self.origins[selected.0].tables.len())
+            .try_for_each(|place| self.push_to(self.origins[selected.0].tables[place], selected, event, row, old))
+    }
+
+    #[inline]
+    fn push_to<R: Row + ?Sized>(
+        &mut self,
+        table: usize,
+        selected: Selected,
+        event: Event<'_>,
+        row: &R,
+        old: Option<&R>,
+    ) -> Result<()> {
+        let builder = self.builders.entry(table).or_insert_with(Builder::new);
+        if builder.origin != selected.0
+            || builder.declared.as_ref().map(Arc::as_ptr) != event.declared.map(Arc::as_ptr)
+            || builder.channel.as_ref().map(Arc::as_ptr) != event.channel.map(Arc::as_ptr)
+        {
+            self.decoded.changes.extend(builder.finish(&self.origins)?.map(|changes| (table, changes)));
+            (builder.origin, builder.declared) = (selected.0, event.declared.cloned());
+            builder.channel = event.channel.cloned();
+        }
+        builder.push(self.line, event, row)?;
+        if let Some(old) = old.filter(|old| event.op == Op::Update && builder.changes_key(&self.routes[table], *old)) {
+            builder.ops.pop();
+            builder.ops.push(Op::Insert);
+            let position = event.position.map(|position| position::with_step(position, Step::Removal));
+            let removal = Event { op: Op::Delete, position: position.as_deref(), sparse: false, ..event };
+            builder.push(self.line, removal, old)?;
+        }
+        Ok(())
+    }
+
+    /// A tombstone names no table. So it goes to each whose key it has, and ingest decides whose it is.
+    pub fn push_tombstone(&mut self, event: Event<'_>, key: Option<Json<'_>>) -> Result<()> {
+        let Some(everyone) = self.select(None) else { return Ok(()) };
+        for &table in self.wanted {
+            let route = self.routes[table];
+            match key.filter(|key| route.has_key_in(*key)) {
+                _ if event.channel.is_some_and(|channel| route.ignores_tombstones_of(channel)) => {}
+                Some(key) => self.push_to(table, everyone, Event { mark: Mark::Tombstone, ..event }, &key, None)?,
+                // It is another table's.
+                None if key.is_some() && self.routes.len() > 1 => {}
+                None => drop(self.stray_tombstones.entry(table).or_insert(self.line)),
             }
         }
         Ok(())
@@ -209,13 +235,25 @@ impl<'a> Collector<'a> {
 
     pub(super) fn finish(mut self, context: &Context) -> Result<Decoded> {
         self.failure.map_or(Ok(()), Err)?;
+        let changes = &mut self.decoded.changes;
         for (table, mut builder) in self.builders {
-            self.decoded.changes.extend(builder.finish(&self.origins)?.map(|changes| (table, changes)));
+            changes.extend(builder.finish(&self.origins)?.map(|changes| (table, changes)));
         }
+        changes.iter_mut().for_each(|(_, changes)| changes.has_local_times = self.has_local_times);
         if *context != Context::None {
-            self.decoded.changes.extend(self.wanted.iter().map(|&table| (table, Changes::empty(context.clone()))));
+            changes.extend(self.wanted.iter().map(|&table| (table, Changes::empty(context.clone()))));
         }
-        self.decoded.unrouted.retain(|origin, _| !self.routes.iter().any(|route| route.takes(origin)));
+        changes.extend(self.stray_tombstones.iter().map(|(&table, &line)| (table, Changes::of_stray_tombstone(line))));
+        // A new table that meets its exact name here leaves any other spelling alone, as it would in a later run.
+        let settled = |route: &Route<'a>| {
+            let exact = self.origins.iter().map(|origin| &*origin.name).find(|name| route.names_exactly(name));
+            Route { origin: route.origin.or(exact), ..*route }
+        };
+        let routes: Vec<Route<'_>> = self.routes.iter().map(settled).collect();
+        changes.retain(|(table, changes)| routes[*table].takes(changes.origin.as_deref().unwrap_or_default(), &routes));
+        let is_taken = |origin: &Origin| routes.iter().any(|route| route.takes(&origin.name, &routes));
+        let unrouted = self.origins.iter().filter(|origin| !is_taken(origin));
+        self.decoded.unrouted = unrouted.map(|origin| (origin.name.to_string(), origin.events)).collect();
         Ok(self.decoded)
     }
 }
@@ -233,6 +271,7 @@ struct Builder {
     are_documents: bool,
     origin: usize,
     declared: Option<Arc<Declared>>,
+    channel: Option<Arc<Channel>>,
     key: Option<Arc<[String]>>,
     /// Whether each field name that has been seen is a key column.
     in_key: HashMap<String, bool, foldhash::fast::RandomState>,
@@ -253,6 +292,7 @@ impl Builder {
             sparse: Vec::new(),
             origin: 0,
             declared: None,
+            channel: None,
             key: None,
             in_key: HashMap::default(),
         }
@@ -294,6 +334,9 @@ impl Builder {
         }
         let frame = self.frame.finish(|name| self.declared.as_ref()?.get(name).cloned())?;
         Ok(Some(Changes {
+            channel: self.channel.clone().unwrap_or_default(),
+            has_local_times: false,
+            stray_tombstone: None,
             writers: self.writers.finish(),
             alterations: self.declared.iter().flat_map(|declared| declared.defaults(&frame)).collect(),
             are_documents: self.are_documents,

@@ -16,7 +16,9 @@ fn read(body: Body, input: Input, source: &SourceConfig) {
     let chunk = Chunk { input: Arc::new(input), first_line: 1, body, tables: Arc::new([0]), size: 0 };
     let (table, key) = (TableConfig { name: "orders".into(), ..TableConfig::default() }, ["id".to_owned()]);
     let format: &Format = recognise(&chunk);
-    let Ok(decoded) = decode(&chunk, format, source, &[Route { table: &table, key: Some(&key) }]) else { return };
+    let Ok(decoded) = decode(&chunk, format, source, &[Route { key: Some(&key), ..Route::new(&table) }]) else {
+        return;
+    };
     for (_, changes) in decoded.changes {
         for column in &changes.frame.columns {
             assert_eq!(column.array().len(), changes.len());

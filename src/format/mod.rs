@@ -5,6 +5,7 @@
 
 mod alteration;
 mod changes;
+mod channel;
 mod collector;
 mod ddl;
 mod decode;
@@ -14,13 +15,16 @@ mod frame;
 mod fuzz;
 pub mod json;
 pub mod local;
+mod placeholder;
 mod recognise;
+mod route;
 pub mod typing;
 
 pub use self::alteration::{Alteration, ColumnChange, Fill};
-pub use self::changes::{Changes, Context, Decoded, Mark, Reject, SnapshotRow, Stamp};
-pub use self::collector::Route;
+pub use self::changes::{Changes, Context, Decoded, DynamoDbFeed, Images, Mark, Reject, SnapshotRow, Stamp};
+pub use self::channel::{Channel, Deletes, Guids};
 pub use self::decode::{decode, excerpt, to_json_lines};
 pub use self::feeds::Format;
 pub use self::frame::{COLUMNS_MAX, Column, Faults, Frame, Values, check_width};
 pub use self::recognise::recognise;
+pub use self::route::Route;

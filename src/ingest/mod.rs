@@ -7,7 +7,6 @@
 mod amend;
 mod columns;
 pub mod erased;
-mod export;
 mod fit;
 mod neighbours;
 mod piece;
@@ -248,10 +247,8 @@ fn decode_wave(
     plans: &[Option<prepare::Plan<'_>>],
 ) -> Vec<Result<DecodedChunk>> {
     let failed = TableConfig::default();
-    let routes: Vec<Route<'_>> = plans
-        .iter()
-        .map(|plan| plan.as_ref().map_or(Route { table: &failed, key: None }, prepare::Plan::route))
-        .collect();
+    let routes: Vec<Route<'_>> =
+        plans.iter().map(|plan| plan.as_ref().map_or(Route::new(&failed), prepare::Plan::route)).collect();
     let decode = |chunk: Chunk| {
         let in_input = |error: Error| {
             if error.message().contains(&chunk.input.name) { error } else { error.at(&chunk.input.name) }

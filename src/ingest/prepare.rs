@@ -17,7 +17,7 @@ use crate::change::{Op, types};
 use crate::config::{Mask, SourceConfig, TableConfig};
 use crate::error::suggest;
 use crate::format::typing::{Cells, Evidence, Kind, Reading};
-use crate::format::{Alteration, Changes, Column, ColumnChange, Faults, Fill, Format, Reject, Route, Values};
+use crate::format::{Alteration, Changes, Channel, Column, ColumnChange, Faults, Fill, Format, Reject, Route, Values};
 use crate::raw::mask::{self, Masker};
 use crate::source::live;
 use crate::{Error, Result};
@@ -31,6 +31,8 @@ pub struct Plan<'a> {
     pub source: &'a SourceConfig,
     pub masker: Masker,
     pub key: Option<Vec<String>>,
+    pub origin: Option<String>,
+    pub channel: Option<Channel>,
     /// Whether the table already has its key columns.
     pub has_key: bool,
     /// In a rebuild, the stored columns that have been through a mask, by folded name.
@@ -50,11 +52,26 @@ pub struct Prepared {
 impl<'a> Plan<'a> {
     /// The plan for a table that has nothing yet.
     pub fn new(table: &'a TableConfig, source: &'a SourceConfig, masker: Masker) -> Self {
-        Self { table, source, masker, key: None, has_key: false, masked: BTreeMap::new(), columns: Columns::default() }
+        Self {
+            table,
+            source,
+            masker,
+            key: None,
+            origin: None,
+            channel: None,
+            has_key: false,
+            masked: BTreeMap::new(),
+            columns: Columns::default(),
+        }
     }
 
     pub fn route(&self) -> Route<'_> {
-        Route { table: self.table, key: self.key.as_deref() }
+        Route {
+            table: self.table,
+            key: self.key.as_deref(),
+            origin: self.origin.as_deref(),
+            channel: self.channel.as_ref(),
+        }
     }
 
     /// An error stops the table. `place` is the table's, for the rejects that are added.

@@ -18,7 +18,7 @@ use crate::change::position::{self, Phase};
 use crate::change::{Op, unsent};
 use crate::config::{Mask, SourceConfig, TableConfig};
 use crate::format::typing::Evidence;
-use crate::format::{Changes, Faults, Format, Frame, Values};
+use crate::format::{Changes, Faults, Format, Frame, Route, Values};
 use crate::lake::{Fragment, Table};
 use crate::raw::mask::{self, Masker};
 use crate::raw::timeline::Placement;
@@ -78,7 +78,10 @@ pub fn reshape(raw: &mut Table, table: &TableConfig, source: &SourceConfig, drop
         )
         .hint("to change feeds, also add the time of the change to `epochs`"));
     }
-    (state.edition, state.origin) = (raw.next_version(), state.origin.filter(|_| !changed.contains("from")));
+    (state.edition, state.origin) = (
+        raw.next_version(),
+        state.origin.filter(|origin| !changed.contains("from") || Route::new(table).names_exactly(origin)),
+    );
     state.must_scrub |=
         table.hides_columns() && ["mask", "exclude", "rename"].iter().any(|name| changed.contains(name));
     state.save(&mut draft)?;

@@ -4,7 +4,7 @@ pub mod column_log;
 mod copies;
 pub mod drift;
 pub mod failover;
-mod feed_memory;
+pub mod feed_memory;
 mod floor;
 pub mod mask;
 mod roles;

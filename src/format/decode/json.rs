@@ -1,5 +1,7 @@
 //! JSON records: one to a line, in an array, one after another, or as a Kafka console dump.
 
+use std::borrow::Cow;
+
 use memchr::{memchr, memchr_iter};
 
 use crate::format::json::{Fault, Json, Tape};
@@ -11,6 +13,22 @@ pub struct Record<'a> {
     /// The message key, where a dump has one and it is JSON.
     pub key: Option<Json<'a>>,
     pub value: Json<'a>,
+    pub topic: Option<&'a str>,
+}
+
+impl Record<'_> {
+    /// Whether it has no value, with or without a schema.
+    #[inline]
+    pub fn is_tombstone(&self) -> bool {
+        let is_empty_part =
+            |(name, part): (Cow<'_, str>, Json<'_>)| name == "schema" || (name == "payload" && part.some().is_none());
+        self.value.some().is_none() || (self.value.fields().all(is_empty_part) && self.value.has("payload"))
+    }
+}
+
+/// A message key's columns, without the schema that may be wrapped around them.
+pub fn key_row(key: Json<'_>) -> Option<Json<'_>> {
+    key.get("payload").filter(|_| key.has("schema")).or(Some(key)).filter(|key| key.is_object())
 }
 
 /// Calls `each` with every record, or what is wrong with it, and the line that it starts on.
@@ -20,7 +38,8 @@ pub fn for_each_record(text: &[u8], first_line: u64, mut each: impl FnMut(u64, R
         Ok(Record { value: dump, .. }) if is_from_kcat(dump) => {
             let [key, payload] = ["key", "payload"].map(|name| dump.get(name).map_or("null".into(), Json::text));
             let value = values.parse(&payload).map_err(|fault| malformed(fault, &payload).at("`payload`"));
-            each(line, value.map(|value| Record { key: keys.parse(&key).ok().and_then(Json::some), value }));
+            let topic = dump.get("topic").map(Json::raw);
+            each(line, value.map(|value| Record { key: keys.parse(&key).ok().and_then(Json::some), value, topic }));
         }
         other => each(line, other),
     };
@@ -56,7 +75,7 @@ fn walk(mut text: &str, mut line: u64, each: &mut impl FnMut(u64, Result<Record<
         let this_line = || text.split('\n').next().unwrap_or_default();
         let fault = match values.parse_prefix(text) {
             Ok((value, end, inside)) if !is_key(&text[end..]) => {
-                each(line, Ok(Record { key: None, value }));
+                each(line, Ok(Record { key: None, value, topic: None }));
                 (line, text) = (line + inside, &text[end..]);
                 continue;
             }
@@ -66,8 +85,11 @@ fn walk(mut text: &str, mut line: u64, each: &mut impl FnMut(u64, Result<Record<
         let mut fields = this_line().trim_ascii_end().rsplit('\t');
         let read = match (fields.next(), fields.next(), fault) {
             (Some(value), Some(key), _) if fault.is_none() || !text.starts_with('{') => {
-                let record =
-                    values.parse(value).map(|value| Record { key: keys.parse(key).ok().and_then(Json::some), value });
+                let record = values.parse(value).map(|value| Record {
+                    key: keys.parse(key).ok().and_then(Json::some),
+                    value,
+                    topic: None,
+                });
                 each(line, record.map_err(|fault| malformed(fault, value)));
                 this_line().len()
             }

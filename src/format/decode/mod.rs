@@ -5,19 +5,26 @@ mod csv;
 pub mod excerpt;
 mod folders;
 mod json;
+mod key_changes;
 mod select;
 mod tabular;
 
+use std::sync::Arc;
+
+use ::parquet::basic::LogicalType;
 use arrow::array::RecordBatch;
 
-pub use self::json::{Record, for_each_record};
+pub use self::json::{Record, for_each_record, key_row};
 pub use self::tabular::to_json_lines;
 use super::collector::Collector;
 use super::feeds::{Envelopes, Format, connect};
 use super::frame::FrameBuilder;
+use super::json::Json;
 use super::typing::{Declared, Reading};
-use super::{Context, Decoded, Frame, Reject, Route, local, recognise};
-use crate::config::SourceConfig;
+use super::{Changes, Channel, Context, Decoded, Deletes, Frame, Guids, Reject, Route, local, placeholder, recognise};
+use crate::change::Op;
+use crate::config::{self, SourceConfig};
+use crate::lake::ParquetFile;
 use crate::source::{Body, Chunk, parquet};
 use crate::{Error, Result};
 
@@ -57,7 +64,11 @@ impl Decoder<'_> {
                 let (frame, rejects) = csv::read(layout, text, self.chunk.first_line, null)?;
                 self.flat(frame, rejects)
             }
-            Body::Parquet(file, group) => self.batch(&parquet::read_group(file, *group)?),
+            Body::Parquet(file, group) => {
+                let mut decoded = self.batch(&parquet::read_group(file, *group)?)?;
+                declare_guids(&mut decoded, file, *group);
+                Ok(decoded)
+            }
             Body::Rows(batch) => self.batch(batch),
         }
     }
@@ -79,12 +90,25 @@ impl Decoder<'_> {
         if let Some(envelopes) = self.format.envelopes {
             return self.envelopes(text, envelopes(self.source), &declared);
         }
-        let (mut frame, mut rejects) = (FrameBuilder::default(), Vec::new());
+        let (mut frame, mut rejects, mut tombstones) = (FrameBuilder::default(), Vec::new(), Tombstones::default());
+        let SourceConfig { op, select, position, .. } = self.source;
+        let is_upserts = op.is_none() && select.is_none() && position.is_none();
+        let has_key = |key: &Json<'_>| is_upserts && self.routes.iter().all(|route| route.has_key_in(*key));
         json::for_each_record(text, self.chunk.first_line, |line, record| {
-            let pushed = record.and_then(|Record { value, .. }| match value.some() {
-                // A tombstone says nothing, but a whole table that said nothing would delete every row.
-                None if !self.source.has_whole_files() => Ok(()),
-                Some(row) if row.is_object() => frame.push(line, &row),
+            let pushed = record.and_then(|record| match record.value {
+                // A whole table that said nothing would delete every row.
+                _ if record.is_tombstone() && !self.source.has_whole_files() => {
+                    if !self.format.has_tombstones || self.source.tombstones == config::Tombstones::Skip {
+                        return Ok(());
+                    }
+                    let Some(key) = record.key.and_then(key_row).filter(has_key) else {
+                        tombstones.stray.get_or_insert(line);
+                        return Ok(());
+                    };
+                    tombstones.deletes.push(line);
+                    frame.push(line, &key)
+                }
+                row if row.is_object() => frame.push(line, &row),
                 _ => Err(Error::input("the record is not a JSON object").hint("write one object for each row")),
             });
             rejects.extend(pushed.err().map(|error| Reject { line, error, table: None }));
@@ -93,20 +117,27 @@ impl Decoder<'_> {
         for (_, changes) in &mut decoded.changes {
             changes.alterations.extend(declared.defaults(&changes.frame));
         }
+        tombstones.add_to(&mut decoded, &self.chunk.tables);
         Ok(decoded)
     }
 
     fn envelopes(&self, text: &[u8], mut feed: Box<dyn Envelopes>, declared: &Declared) -> Result<Decoded> {
         feed.declare(declared);
         let mut collector = Collector::new(self.routes, &self.chunk.tables);
+        // Input from Kafka is named `topic/partition`.
+        let topic = self.source.topics.as_ref().and_then(|_| Some(self.chunk.input.name.rsplit_once('/')?.0));
         json::for_each_record(text, self.chunk.first_line, |line, record| {
             collector.line = line;
-            if let Err(error) =
-                record.and_then(|record| record.value.some().map_or(Ok(()), |_| feed.read(record, &mut collector)))
-            {
-                collector.reject(None, error);
-            }
+            let read =
+                record.map(|record| Record { topic: record.topic.or(topic), ..record }).and_then(|record| match record
+                    .is_tombstone()
+                {
+                    true => feed.read_tombstone(record, &mut collector),
+                    false => feed.read(record, &mut collector),
+                });
+            read.unwrap_or_else(|error| collector.reject(None, error));
         });
+        feed.finish(&mut collector)?;
         collector.finish(&feed.context())
     }
 
@@ -160,11 +191,14 @@ impl Decoder<'_> {
                 .hint("for flat rows, set `format = \"rows\"`")
         })?;
         let (mut changes, faults) = flat(frame, self.source, &self.chunk.input)?;
+        if self.format.passes_placeholders {
+            changes.frame.columns.iter_mut().try_for_each(placeholder::mark_unsent)?;
+        }
         let origin = changes.origin.clone().unwrap_or_default();
         let tables: Vec<usize> =
-            self.chunk.tables.iter().copied().filter(|&table| self.routes[table].takes(&origin)).collect();
+            self.chunk.tables.iter().copied().filter(|&table| self.routes[table].takes(&origin, self.routes)).collect();
         let lacks_key = |&table: &usize| {
-            let Route { table, key } = self.routes[table];
+            let Route { table, key, .. } = self.routes[table];
             key.is_some_and(|key| {
                 !key.is_empty() && !changes.frame.columns.iter().any(|column| table.lists(key, &column.name))
             })
@@ -173,7 +207,7 @@ impl Decoder<'_> {
             return Err(Error::input("the records have none of the columns that `key` names"));
         }
         let mut decoded = Decoded::default();
-        if !self.routes.iter().any(|route| route.takes(&origin)) {
+        if !self.routes.iter().any(|route| route.takes(&origin, self.routes)) {
             decoded.unrouted.insert(origin.to_string(), changes.len() as u64);
         }
         rejects.extend(changes.reject(faults, None)?);
@@ -184,7 +218,44 @@ impl Decoder<'_> {
                 .collect(),
             None => rejects,
         };
-        decoded.changes = tables.into_iter().map(|table| (table, changes.clone())).collect();
+        let for_table = |table: usize| match self.format.before_prefix.zip(self.routes[table].key) {
+            Some((prefix, key)) => Ok((table, key_changes::split(changes.clone(), key, prefix)?)),
+            None => Ok((table, changes.clone())),
+        };
+        decoded.changes = tables.into_iter().map(for_table).collect::<Result<_>>()?;
         Ok(decoded)
+    }
+}
+
+/// The lines of the tombstones among flat rows.
+#[derive(Default)]
+struct Tombstones {
+    /// Those whose keys were read as rows.
+    deletes: Vec<u64>,
+    stray: Option<u64>,
+}
+
+impl Tombstones {
+    fn add_to(&self, decoded: &mut Decoded, tables: &[usize]) {
+        for (_, changes) in decoded.changes.iter_mut().filter(|_| !self.deletes.is_empty()) {
+            let rows = changes.ops.iter_mut().zip(&changes.frame.lines);
+            rows.filter(|(_, line)| self.deletes.binary_search(line).is_ok()).for_each(|(op, _)| *op = Op::Delete);
+            changes.channel = Arc::new(Channel { deletes: Deletes::Tombstones, ..Channel::clone(&changes.channel) });
+        }
+        if let Some(line) = self.stray {
+            decoded.changes.extend(tables.iter().map(|&table| (table, Changes::of_stray_tombstone(line))));
+        }
+    }
+}
+
+/// Adds the columns that a Parquet file declares as UUIDs to those that the feed knows of.
+fn declare_guids(decoded: &mut Decoded, file: &ParquetFile, group: usize) {
+    let leaves = file.group(group).columns().iter().map(|chunk| chunk.column_descr());
+    let guids = leaves.filter(|leaf| matches!(leaf.logical_type_ref(), Some(LogicalType::Uuid)));
+    let names: Vec<String> = guids.map(|leaf| leaf.name().to_owned()).collect();
+    for (_, changes) in &mut decoded.changes {
+        if changes.channel.guids == Guids::Unknown && !names.is_empty() {
+            Arc::make_mut(&mut changes.channel).guids = Guids::Declared(names.clone());
+        }
     }
 }

@@ -8,7 +8,7 @@ use crate::change::position::Step;
 use crate::config::SourceConfig;
 use crate::format::collector::{Collector, Event};
 use crate::format::json::Tape;
-use crate::format::{Faults, Frame};
+use crate::format::{Changes, Faults, Frame};
 use crate::{Error, Result};
 
 pub const FORMAT: Format = Format {
@@ -23,7 +23,8 @@ fn read(frame: &Frame, source: &SourceConfig, out: &mut Collector<'_>) -> Result
     let ops =
         rows::operations(frame.require(source.op.as_deref().unwrap_or("operation"), "op")?, Op::parse, &mut faults)?;
     let order = rows::Defaults { position: &["id"], time: Some("changed_at"), step: Step::in_turn };
-    let (positions, times) = order.read(frame, &ops, source, &mut faults)?;
+    let Changes { ops, positions, times, has_local_times, .. } = order.read(frame.clone(), ops, source, &mut faults)?;
+    out.has_local_times = has_local_times;
     let payloads = frame.require(source.payload.as_deref().unwrap_or("data"), "payload")?.text()?;
     let tables = rows::setting_or(frame, &source.table_column, "table_column", Some("table_name"))?;
     let tables = tables.map(|column| column.text()).transpose()?;

@@ -1,5 +1,8 @@
 //! `cosmos`: the Azure Cosmos DB change feed, with all versions and deletes or with the latest version.
 
+use std::borrow::Cow;
+use std::sync::Arc;
+
 use super::order::Order;
 use super::{Envelopes, Fields, Format, not_an_event, null_position, unknown_operation};
 use crate::Result;
@@ -13,6 +16,7 @@ use crate::format::typing::Cell;
 pub const FORMAT: Format = Format {
     envelopes: Some(|source| Box::new(Cosmos(Order::of(source)))),
     signs: &[&["metadata.operationType", "metadata.lsn"], &["_rid", "_lsn"], &["_rid", "Documents"]],
+    blind_spots: &[blind_spot!("Cosmos DB's latest-version feed sends no deletes")],
     ..Format::named("cosmos")
 };
 
@@ -49,13 +53,23 @@ impl Cosmos {
             row.extend((!SYSTEM.contains(&&*name)).then(|| (name, Cell::of_json(value))));
         }
         let [lsn, time] = if latest_only { ["_lsn", "_ts"] } else { ["lsn", "crts"] };
-        let time = self.0.time(record, metadata.get(time))?;
+        let time = self.0.time(record, metadata.get(time), out)?;
         let position = self.0.position(record, op, |position| {
             position.value(metadata.get(lsn).ok_or_else(|| null_position(lsn))?.raw());
             Ok(Some(Step::in_turn(op)))
         })?;
+        // An `id` is unique only within its partition, whose key only a delete names.
+        let names = || metadata.get("partitionKey").into_iter().flat_map(Json::fields).map(|(name, _)| name);
+        let is_named = !latest_only && names().next().is_some() && names().all(|name| !name.contains(['/', '.']));
+        let parts = names().filter(|name| name != "id").map(Cow::into_owned);
+        let key: Option<Arc<[String]>> = is_named.then(|| std::iter::once("id".to_owned()).chain(parts).collect());
         out.for_table(None, |out, table| {
-            out.push(table, Event { position, time, is_document: true, ..Event::new(op) }, &row[..], None)
+            out.push(
+                table,
+                Event { position, time, key: key.as_ref(), is_document: true, ..Event::new(op) },
+                &row[..],
+                None,
+            )
         });
         Ok(())
     }

@@ -17,6 +17,7 @@ pub const FORMAT: Format = Format {
     envelopes: Some(|source| Box::new(Datastream { order: Order::of(source), ..Datastream::default() })),
     signs: &[&["source_metadata", "read_method"]],
     sends_every_column: true,
+    blind_spots: &[blind_spot!("Datastream sends no event for a truncate")],
     ..Format::named("datastream")
 };
 
@@ -51,7 +52,7 @@ impl Envelopes for Datastream {
                 true => Mark::unnumbered_snapshot_row(Stamp::Clock),
                 false => Mark::None,
             };
-            let time = self.order.time(value, envelope.source_timestamp)?;
+            let time = self.order.time(value, envelope.source_timestamp, out)?;
             let position = self.order.position(value, op, |position| place(&envelope, source, op, time, position))?;
             let key = self.key.of(|| metadata.primary_keys.into_iter().flat_map(Json::elements).map(Json::text));
             out.push(

@@ -5,8 +5,8 @@ use chrono::DateTime;
 
 use super::order::Order;
 use super::{Envelopes, Format, not_an_event, rows, unknown_operation};
-use crate::change::Op;
 use crate::change::position::{Phase, Position, Step};
+use crate::change::{Op, time};
 use crate::config::SourceConfig;
 use crate::format::collector::{Collector, Event};
 use crate::format::decode::Record;
@@ -24,7 +24,13 @@ pub const FORMAT: Format = Format {
     envelopes: Some(|source| Box::new(Messages(Order::of(source)))),
     null: "NULL",
     before_prefix: Some(BEFORE),
+    has_loads: true,
     signs: &[&["metadata.record-type"]],
+    blind_spots: &[
+        blind_spot!("Without before images, DMS sends a key change as a new row, and the old key stays"),
+        blind_spot!("DMS writes no row to its files for a truncate"),
+        blind_spot!("DMS may send null for a large value that an update left alone"),
+    ],
     ..Format::named("dms")
 };
 
@@ -76,8 +82,10 @@ fn read_file(frame: Frame, source: &SourceConfig, input: &Input) -> Result<(Chan
         // The time on a load row is that of its transfer, and may be later than a change that it lacks.
         let mut position = Position::default();
         position.begin(Phase::FirstSnapshot);
-        if let (Name::Load, None, Some(written)) = (name, &source.position, input.modified.and_then(name_digits)) {
+        if let (None, Some(written)) = (&source.position, input.modified.and_then(name_digits)) {
             position.integer(written);
+        }
+        if name == Name::Load {
             changes.marks.fill(Mark::unnumbered_snapshot_row(Stamp::File));
         }
         changes.positions = StringArray::new_repeated(position.finish(Step::Snapshot), changes.len());
@@ -114,18 +122,22 @@ impl Envelopes for Messages {
             if data.is_none() && !is_control {
                 return Err(not_an_event("a DMS message", "data"));
             }
-            let time = self.0.time(value, metadata.get("commit-timestamp").or_else(|| metadata.get("timestamp")))?;
+            let time =
+                self.0.time(value, metadata.get("commit-timestamp").or_else(|| metadata.get("timestamp")), out)?;
+            let written =
+                metadata.get("timestamp").and_then(|written| time::parse_change_time(written.raw(), time::UTC));
+            let mark = written.filter(|_| self.0.config.position.is_none()).map_or(Mark::None, Mark::Written);
             let position = self.0.position(value, op, |position| {
                 position.begin(Phase::FirstSnapshot);
                 Ok((op == Op::Read).then_some(Step::Snapshot))
             })?;
             if let Some(effect) = effect {
-                return effect.apply(Event { position, time, ..Event::new(op) }, table, out);
+                return effect.apply(Event { position, time, mark, ..Event::new(op) }, table, out);
             }
             let image =
                 value.fields().find(|(name, image)| image.is_object() && !matches!(&**name, "data" | "metadata"));
             let old = image.map_or(Image(data, true), |(_, image)| Image(Some(image), false));
-            out.push(table, Event { position, time, ..Event::new(op) }, &Image(data, false), Some(&old))
+            out.push(table, Event { position, time, mark, ..Event::new(op) }, &Image(data, false), Some(&old))
         });
         Ok(())
     }

@@ -2,7 +2,8 @@
 
 /// Declares a struct of JSON fields that are all found in one pass over an object.
 macro_rules! fields {
-    ($name:ident { $($field:ident),* }) => {
+    ($(#[$attribute:meta])* $name:ident { $($field:ident),* }) => {
+        $(#[$attribute])*
         #[derive(Default)]
         pub struct $name<'a> {
             $(pub $field: Option<Json<'a>>),*
@@ -28,6 +29,14 @@ macro_rules! fields {
     };
 }
 
+/// A sentence for [`Format::blind_spots`].
+macro_rules! blind_spot {
+    ($what:literal) => {
+        concat!($what, ": check with `silt verify --against EXPORT`")
+    };
+}
+
+mod airbyte;
 mod audit;
 pub(super) mod connect;
 mod cosmos;
@@ -53,6 +62,7 @@ use super::typing::{Cell, Declared, Kind};
 use super::{Changes, Context, Faults, Frame};
 use crate::change::Op;
 use crate::change::position::Unordered;
+use crate::change::time::{self, Tz};
 use crate::config::SourceConfig;
 use crate::error::suggest;
 use crate::source::Input;
@@ -72,7 +82,7 @@ pub(super) const FORMATS: &[Format] = &[
     wal2json::FORMAT,
     presets::FABRIC,
     presets::DELTA_CDF,
-    presets::AIRBYTE,
+    airbyte::FORMAT,
     presets::FIVETRAN,
     presets::SNOWFLAKE,
 ];
@@ -104,12 +114,30 @@ pub struct Format {
     pub sends_every_column: bool,
     /// What starts the name of a column that may hold another's value from before the change.
     pub before_prefix: Option<&'static str>,
+    /// Whether it may load a table again, with nothing but the order of delivery to say when.
+    pub has_loads: bool,
+    /// Whether its flat rows may have been through Debezium, and so hold its placeholder for a value not sent.
+    pub(super) passes_placeholders: bool,
+    /// Whether a tombstone among its flat rows may be a delete.
+    pub(super) has_tombstones: bool,
+    /// What its input cannot show, each in a sentence that ends in the command which checks it.
+    pub blind_spots: &'static [&'static str],
 }
 
 /// Reads nested records one at a time.
 pub trait Envelopes {
     /// An error rejects the record for every table.
     fn read(&mut self, record: Record<'_>, out: &mut Collector<'_>) -> Result<()>;
+
+    /// In most feeds a delete is a record of its own, which a tombstone only follows.
+    fn read_tombstone(&mut self, _record: Record<'_>, _out: &mut Collector<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    /// Says that the chunk has no more records.
+    fn finish(&mut self, _out: &mut Collector<'_>) -> Result<()> {
+        Ok(())
+    }
 
     /// Says that the records come from a file whose schema has these fields.
     fn declare(&mut self, _fields: &Declared) {}
@@ -133,6 +161,10 @@ impl Format {
             connect_decimals: false,
             sends_every_column: false,
             before_prefix: None,
+            has_loads: false,
+            passes_placeholders: false,
+            has_tombstones: false,
+            blind_spots: &[],
         }
     }
 
@@ -185,6 +217,17 @@ fn unreadable_time(name: &str) -> Error {
         .hint("write it as 2026-01-31 14:05:00; for 31/01/2026, set `dates` to \"day-first\" or \"month-first\"")
 }
 
+/// Whether it took the zone to read this text as this time.
+fn is_local(text: &str, micros: i64, zone: Tz) -> bool {
+    zone != time::UTC && time::parse_change_time(text, time::UTC) != Some(micros)
+}
+
+/// No event carries the rows from one name to the other.
+fn renamed(what: &str) -> Error {
+    Error::input(format!("{what}, and no event carries its rows over"))
+        .hint("pass this record with `on_error = \"quarantine\"`, then run `silt resync --table T --from EXPORT`")
+}
+
 fn not_an_event(what: &str, field: &str) -> Error {
     Error::input(format!("the record is not {what}: it has no `{field}`")).hint("check `format`, or mend the record")
 }
@@ -206,17 +249,20 @@ impl KeyNames {
 /// An array or object as plain JSON, with each value in it passed through `plain`.
 fn write_nested<'a>(nested: Json<'a>, plain: impl Fn(Json<'a>) -> Result<Cell<'a>>) -> Result<Cell<'a>> {
     let members = nested.fields().map(|(name, value)| (Some(name), value));
-    let mut parts = Vec::new();
-    for (name, value) in members.chain(nested.elements().map(|value| (None, value))) {
-        let name = name.map(|name| serde_json::to_string(&name).map(|name| name + ":")).transpose()?;
-        let cell = plain(value)?;
-        let value = match cell.kind {
-            Kind::Text | Kind::ObjectId | Kind::Bytes | Kind::Bare => serde_json::to_string(&cell.text)?.into(),
-            Kind::Null => "null".into(),
-            _ => cell.text,
-        };
-        parts.push(name.unwrap_or_default() + &value);
-    }
+    let members = members.chain(nested.elements().map(|value| (None, value)));
+    let parts =
+        members.map(|(name, value)| write_member(name.as_deref(), plain(value)?)).collect::<Result<Vec<_>>>()?;
     let (open, close) = if nested.kind() == Type::Array { ('[', ']') } else { ('{', '}') };
     Ok(Cell { kind: Kind::Nested, text: format!("{open}{}{close}", parts.join(",")).into() })
+}
+
+/// An element of an array as JSON, or with a name a field of an object.
+fn write_member(name: Option<&str>, cell: Cell<'_>) -> Result<String> {
+    let name = name.map(|name| serde_json::to_string(name).map(|name| name + ":")).transpose()?;
+    let value = match cell.kind {
+        Kind::Text | Kind::ObjectId | Kind::Bytes | Kind::Bare => serde_json::to_string(&cell.text)?.into(),
+        Kind::Null => "null".into(),
+        _ => cell.text,
+    };
+    Ok(name.unwrap_or_default() + &value)
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::order::Order;
-use super::{Envelopes, Fields, Format, not_an_event, null_position, unknown_operation, write_nested};
+use super::{Envelopes, Fields, Format, not_an_event, null_position, renamed, unknown_operation, write_nested};
 use crate::change::Op;
 use crate::change::number::Number;
 use crate::change::position::Step;
@@ -20,10 +20,9 @@ pub const FORMAT: Format = Format {
     ..Format::named("mongodb")
 };
 
-/// Events that change no document. A dropped database's collections each have a `drop` of their own.
-const NOTICES: [&str; 9] = [
+/// Events that change no document.
+const NOTICES: [&str; 8] = [
     "invalidate",
-    "dropDatabase",
     "create",
     "modify",
     "createIndexes",
@@ -44,21 +43,43 @@ pub fn key() -> Arc<[String]> {
 
 impl Envelopes for Mongo {
     fn read(&mut self, Record { value, .. }: Record<'_>, out: &mut Collector<'_>) -> Result<()> {
-        let missing = |field| not_an_event("a MongoDB change event", field);
         let word = self.order.op(value, value.get("operationType")).ok_or_else(|| missing("operationType"))?.raw();
-        if NOTICES.contains(&word) {
-            return Ok(());
-        }
-        let names = ["ns.db", "ns.coll"].map(|path| value.at(path).map(Json::text).unwrap_or_default());
-        out.for_table(names.iter().map(AsRef::as_ref), |out, table| {
-            let op = match word {
-                "drop" => Op::Truncate,
-                "rename" => {
-                    return Err(Error::input("the collection was renamed, and no event carries its documents over")
-                        .hint("load it into a new table, with an export as `initial`"));
+        let name = |paths: [&str; 2]| paths.map(|path| value.at(path).map(Json::text).unwrap_or_default());
+        let own = name(["ns.db", "ns.coll"]);
+        match word {
+            _ if NOTICES.contains(&word) => {}
+            "rename" => {
+                let new = name(["to.db", "to.coll"]);
+                let what = format!("the collection `{}` was renamed to `{}`", own.join("."), new.join("."));
+                for name in [&own, &new].into_iter().filter(|[_, collection]| !collection.is_empty()) {
+                    out.for_table(name.iter().map(AsRef::as_ref), |_, _| Err(renamed(&what)));
                 }
-                _ => Op::parse(word).ok_or_else(|| unknown_operation(Some(word)))?,
-            };
+            }
+            // Each collection has a `drop` of its own too, unless the stream was filtered.
+            "dropDatabase" => {
+                out.tables_in(&own[0]).iter().for_each(|name| self.push(value, "drop", [name.as_str()], out))
+            }
+            _ => self.push(value, word, own.iter().map(AsRef::as_ref), out),
+        }
+        Ok(())
+    }
+}
+
+fn missing(field: &str) -> Error {
+    not_an_event("a MongoDB change event", field)
+}
+
+impl Mongo {
+    fn push<'n>(
+        &mut self,
+        value: Json<'_>,
+        word: &str,
+        name: impl IntoIterator<Item = &'n str>,
+        out: &mut Collector<'_>,
+    ) {
+        out.for_table(name, |out, table| {
+            let op = if word == "drop" { Some(Op::Truncate) } else { Op::parse(word) };
+            let op = op.ok_or_else(|| unknown_operation(Some(word)))?;
             let (whole, delta) = (value.get("fullDocument"), value.get("updateDescription"));
             let mut row = match (op, whole, delta) {
                 (Op::Truncate, ..) => Fields::new(),
@@ -69,16 +90,21 @@ impl Envelopes for Mongo {
             };
             // A shard key may be a path into a document.
             row.retain(|(name, _)| whole.is_some() || !name.contains('.'));
-            if let Some(delta) = delta {
-                let setting =
-                    "watch with `fullDocument: \"required\"`; \"updateLookup\" gives null once the document is deleted";
-                patch(&mut row, delta, delta.get("updatedFields"), whole.is_none().then_some(setting))?;
-            }
+            let setting =
+                "watch with `fullDocument: \"required\"`; \"updateLookup\" gives null once the document is deleted";
+            let sparse = match delta.filter(|_| op == Op::Update) {
+                Some(delta) => {
+                    patch(&mut row, delta, delta.get("updatedFields"), whole.is_none().then_some(setting), |name| {
+                        out.is_key(table, name)
+                    })?
+                }
+                None => false,
+            };
             let cluster = value.get("clusterTime").map(|time| time.get("$timestamp").unwrap_or(time));
             let part = |names: [&str; 2]| names.iter().find_map(|name| cluster?.get(name)?.integer());
             let (seconds, counter) = (part(["t", "T"]), part(["i", "I"]));
             let wall = value.get("wallTime").map(|wall| wall.get("$date").unwrap_or(wall));
-            let time = self.order.time(value, wall.map(|wall| wall.get("$numberLong").unwrap_or(wall)))?;
+            let time = self.order.time(value, wall.map(|wall| wall.get("$numberLong").unwrap_or(wall)), out)?;
             let time = time.or(seconds.map(|seconds| Unit::Seconds.instant(seconds).micros));
             let position = self.order.position(value, op, |position| {
                 let (seconds, counter) = seconds.zip(counter).ok_or_else(|| null_position("clusterTime"))?;
@@ -89,7 +115,6 @@ impl Envelopes for Mongo {
                 }
                 Ok(Some(Step::in_turn(op)))
             })?;
-            let sparse = op == Op::Update && whole.is_none();
             out.push(
                 table,
                 Event { position, time, sparse, key: Some(&self.key), is_document: true, ..Event::new(op) },
@@ -97,7 +122,6 @@ impl Envelopes for Mongo {
                 None,
             )
         });
-        Ok(())
     }
 }
 
@@ -108,31 +132,40 @@ pub fn document(document: Json<'_>) -> Result<Fields<'_>> {
     document.fields().map(|(name, value)| Ok((name, cell(value)?))).collect()
 }
 
-/// Applies an update's top-level changes, which are exact where a looked-up document may be later.
-/// `setting` is given if `row` is not the whole document, and says how to get one.
+/// Applies an update's top-level changes, which are exact where a looked-up document may be later, and says whether
+/// `row` then holds only those. `setting` is given if `row` is not the whole document, and says how to get one.
 pub fn patch<'a>(
     row: &mut Fields<'a>,
     delta: Json<'a>,
     updated: Option<Json<'a>>,
     setting: Option<&str>,
-) -> Result<()> {
+    is_key: impl Fn(&str) -> bool,
+) -> Result<bool> {
     let list = |name| delta.get(name).into_iter().flat_map(Json::elements);
     let updated = updated.into_iter().flat_map(Json::fields).map(|(name, value)| (name, Some(value)));
-    let mut reaches_inside = list("truncatedArrays").next().is_some();
+    let (mut reaches_inside, mut changed) = (list("truncatedArrays").next().is_some(), Fields::new());
     for (name, value) in updated.chain(list("removedFields").map(|name| (name.text(), None))) {
         if name.contains('.') {
             reaches_inside = true;
         } else {
-            // Of two fields with one name, the later counts.
-            row.push((name, value.map_or(Ok(Cell::NULL), cell)?));
+            changed.push((name, value.map_or(Ok(Cell::NULL), cell)?));
         }
     }
-    match setting.filter(|_| reaches_inside) {
-        Some(setting) => {
-            Err(Error::input("the update changes a part of a nested value, and lacks the full document").hint(setting))
-        }
-        None => Ok(()),
+    if let Some(setting) = setting.filter(|_| reaches_inside) {
+        return Err(
+            Error::input("the update changes a part of a nested value, and lacks the full document").hint(setting)
+        );
     }
+    let value_of = |name: &str| row.iter().find(|(own, _)| own == name).and_then(|(_, cell)| cell.value());
+    let is_later =
+        setting.is_none() && !reaches_inside && changed.iter().any(|(name, cell)| value_of(name) != cell.value());
+    if is_later {
+        // Its other fields may be of later updates too, which have events of their own.
+        row.retain(|(name, _)| name == "_id" || is_key(name));
+    }
+    // Of two fields with one name, the later counts.
+    row.append(&mut changed);
+    Ok(setting.is_some() || is_later)
 }
 
 /// A value without the wrappers of extended JSON. Those with no plain form stay as they are.

@@ -1,10 +1,11 @@
 //! The `op`, `position` and `time` settings, which replace an envelope's own fields with dotted paths.
 
-use super::unordered;
+use super::{is_local, unordered};
 use crate::change::position::{Phase, Position, Step, Unordered};
 use crate::change::{Op, time};
 use crate::config::SourceConfig;
 use crate::error::suggest;
+use crate::format::collector::Collector;
 use crate::format::json::Json;
 use crate::{Error, Result};
 
@@ -23,11 +24,14 @@ impl Order {
         self.config.op.as_ref().map_or(own, |path| record.at(path))
     }
 
-    pub fn time(&self, record: Json<'_>, own: Option<Json<'_>>) -> Result<Option<i64>> {
+    pub fn time(&self, record: Json<'_>, own: Option<Json<'_>>, out: &mut Collector<'_>) -> Result<Option<i64>> {
         let read = |json: Json<'_>| {
-            time::parse_change_time(&json.text(), self.config.zone()).ok_or_else(|| {
+            let (text, zone) = (json.text(), self.config.zone());
+            let micros = time::parse_change_time(&text, zone).ok_or_else(|| {
                 Error::input("the time of the change cannot be read").hint("name a field that holds one in `time`")
-            })
+            })?;
+            out.has_local_times = out.has_local_times || is_local(&text, micros, zone);
+            Ok(micros)
         };
         let Some(path) = &self.config.time else { return own.map(read).transpose() };
         // An event may lack a whole image, as a delete lacks `after`. A name that an object lacks is a mistake.

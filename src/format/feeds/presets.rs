@@ -1,33 +1,31 @@
 //! Feeds that are flat rows with well-known columns. `op`, `position` and `time` replace those.
 
-use arrow::array::Array;
-
 use super::Format;
 use super::rows::{self, Defaults};
 use crate::change::Op;
-use crate::change::position::{self, Step};
+use crate::change::position::Step;
 use crate::config::SourceConfig;
-use crate::format::frame::FrameBuilder;
-use crate::format::json::Tape;
 use crate::format::{Changes, Context, Faults, Frame, Mark};
 use crate::source::Input;
 use crate::{Error, Result};
 
 pub const FABRIC: Format = Format { flat: Some(fabric), signs: &[&[ROW_MARKER]], ..Format::named("fabric") };
 pub const DELTA_CDF: Format = Format { flat: Some(delta_cdf), signs: &[&[CHANGE_TYPE]], ..Format::named("delta-cdf") };
-pub const AIRBYTE: Format =
-    Format { flat: Some(airbyte), signs: &[&[DELETED_AT], &["_airbyte_data"]], ..Format::named("airbyte") };
-pub const FIVETRAN: Format = Format { flat: Some(fivetran), signs: &[&[SYNCED]], ..Format::named("fivetran") };
+pub const FIVETRAN: Format = Format {
+    flat: Some(fivetran),
+    signs: &[&[SYNCED]],
+    blind_spots: &[blind_spot!("Fivetran marks no row as deleted if its connector cannot see deletes")],
+    ..Format::named("fivetran")
+};
 pub const SNOWFLAKE: Format = Format { flat: Some(snowflake), signs: &[&[ACTION]], ..Format::named("snowflake") };
 
 const ROW_MARKER: &str = "__rowMarker__";
 const CHANGE_TYPE: &str = "_change_type";
-const DELETED_AT: &str = "_ab_cdc_deleted_at";
 const SYNCED: &str = "_fivetran_synced";
 const ACTION: &str = "METADATA$ACTION";
 
 /// Reads operations with `own` unless `op` names a column, and drops the columns that `is_own` picks.
-fn read(
+pub fn read(
     frame: Frame,
     source: &SourceConfig,
     defaults: &Defaults<'_>,
@@ -39,8 +37,7 @@ fn read(
         Some(name) => rows::operations(frame.require(name, "op")?, Op::parse, &mut faults)?,
         None => own(&frame, &mut faults)?,
     };
-    let (positions, times) = defaults.read(&frame, &ops, source, &mut faults)?;
-    let mut changes = Changes { positions, times, ..Changes::new(frame, ops) };
+    let mut changes = defaults.read(frame, ops, source, &mut faults)?;
     changes.frame.columns.retain(|column| !is_own(&column.name.to_lowercase()));
     source.op.iter().for_each(|name| changes.frame.remove(name));
     Ok((changes, faults))
@@ -92,71 +89,6 @@ fn delta_cdf(frame: Frame, source: &SourceConfig, _: &Input) -> Result<(Changes,
     };
     let is_own = |name: &str| matches!(name, CHANGE_TYPE | "_commit_version" | "_commit_timestamp");
     read(frame, source, &defaults, ops, is_own).map(with_old_images)
-}
-
-fn airbyte(frame: Frame, source: &SourceConfig, _: &Input) -> Result<(Changes, Faults)> {
-    const ORDERS: [&[&str]; 5] = [
-        &["_ab_cdc_log_file", "_ab_cdc_log_pos"],
-        &["_ab_cdc_lsn", "_ab_cdc_event_serial_no"],
-        &["_ab_cdc_lsn"],
-        &["_ab_cdc_cursor"],
-        &["_ab_cdc_updated_at"],
-    ];
-    let frame = unwrapped(frame)?;
-    let order = ORDERS.into_iter().find(|names| names.iter().all(|name| frame.find(name).is_some()));
-    let order = order.unwrap_or(ORDERS[2]);
-    let defaults = Defaults { position: order, time: Some("_ab_cdc_updated_at"), step: Step::in_turn };
-    let ops = |frame: &Frame, faults: &mut Faults| {
-        // A null that is spelt out, as `NULL`, must not delete its row.
-        if let Some(deleted_at) = frame.find(DELETED_AT) {
-            let mut unreadable = Faults::new();
-            rows::times(deleted_at, source.zone(), &mut unreadable)?;
-            let hint = "if that is how the file spells null, say so in `null`";
-            faults.extend(unreadable.into_iter().map(|(row, fault)| (row, fault.hint(hint))));
-        }
-        let filled = |name: &str| -> Result<Vec<bool>> {
-            let texts = frame.find(name).map(|column| column.text()).transpose()?;
-            Ok((0..frame.len())
-                .map(|row| texts.as_ref().is_some_and(|texts| texts.is_valid(row) && !texts.value(row).is_empty()))
-                .collect())
-        };
-        let mut placed = vec![true; frame.len()];
-        for name in defaults.position {
-            placed.iter_mut().zip(filled(name)?).for_each(|(placed, filled)| *placed &= filled);
-        }
-        // Rows of the first sync have no position.
-        let op = |(deleted, placed)| {
-            if deleted {
-                Op::Delete
-            } else if placed {
-                Op::Update
-            } else {
-                Op::Read
-            }
-        };
-        Ok(filled(DELETED_AT)?.into_iter().zip(placed).map(op).collect())
-    };
-    let is_own = |name: &str| name.starts_with("_ab_cdc_") || name.starts_with("_airbyte_");
-    let (mut changes, faults) = read(frame, source, &defaults, ops, is_own)?;
-    // A first sync may leave the log's columns out, and a time would then outrank every offset in the log.
-    if source.position.is_none() && ORDERS[3..].contains(&order) {
-        changes.positions = changes.positions.iter().map(|given| given.map(position::before_stream)).collect();
-    }
-    Ok((changes, faults))
-}
-
-/// Without flattening, Airbyte keeps each row as JSON in one column.
-fn unwrapped(frame: Frame) -> Result<Frame> {
-    let Some(column) = frame.find("_airbyte_data") else { return Ok(frame) };
-    let (mut rows, mut tape) = (FrameBuilder::default(), Tape::default());
-    for (text, &line) in column.text()?.iter().zip(&frame.lines) {
-        // One that is no object gives a row with no key, which is then a bad record.
-        match tape.parse(text.unwrap_or_default()) {
-            Ok(row) => rows.push(line, &row)?,
-            Err(_) => rows.push(line, &super::Fields::new()[..])?,
-        }
-    }
-    rows.finish(|_| None)
 }
 
 fn fivetran(frame: Frame, source: &SourceConfig, _: &Input) -> Result<(Changes, Faults)> {

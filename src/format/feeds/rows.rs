@@ -6,7 +6,7 @@ use arrow::array::{Array, AsArray, Int64Array, StringArray, StringBuilder};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Int64Type};
 
-use super::{Format, unknown_operation, unordered, unreadable_time};
+use super::{Format, is_local, unknown_operation, unordered, unreadable_time};
 use crate::Result;
 use crate::change::Op;
 use crate::change::position::{Phase, Position, Step, Unordered};
@@ -16,7 +16,8 @@ use crate::config::SourceConfig;
 use crate::format::{Changes, Column, Faults, Frame, Values};
 use crate::source::{Input, fabric};
 
-pub const FORMAT: Format = Format { flat: Some(read), ..Format::named("rows") };
+pub const FORMAT: Format =
+    Format { flat: Some(read), passes_placeholders: true, has_tombstones: true, ..Format::named("rows") };
 
 fn read(frame: Frame, source: &SourceConfig, _: &Input) -> Result<(Changes, Faults)> {
     let mut faults = Faults::new();
@@ -31,8 +32,7 @@ fn read(frame: Frame, source: &SourceConfig, _: &Input) -> Result<(Changes, Faul
 
 /// Gives rows the positions and times in the columns that the config names.
 pub fn order(frame: Frame, ops: Vec<Op>, source: &SourceConfig, mut faults: Faults) -> Result<(Changes, Faults)> {
-    let (positions, times) = Defaults::NONE.read(&frame, &ops, source, &mut faults)?;
-    Ok((Changes { positions, times, ..Changes::new(frame, ops) }, faults))
+    Ok((Defaults::NONE.read(frame, ops, source, &mut faults)?, faults))
 }
 
 /// A feed's own columns, for when `position` and `time` are not set.
@@ -46,22 +46,21 @@ pub struct Defaults<'a> {
 impl Defaults<'_> {
     pub const NONE: Self = Self { position: &[], time: None, step: Step::in_turn };
 
-    pub fn read(
-        &self,
-        frame: &Frame,
-        ops: &[Op],
-        source: &SourceConfig,
-        faults: &mut Faults,
-    ) -> Result<(StringArray, Int64Array)> {
+    pub fn read(&self, frame: Frame, ops: Vec<Op>, source: &SourceConfig, faults: &mut Faults) -> Result<Changes> {
         let names =
             source.position.as_ref().map_or(self.position.to_vec(), |names| names.iter().map(String::as_str).collect());
         let order = names.iter().map(|name| frame.require(name, "position")).collect::<Result<Vec<_>>>()?;
-        let positions = positions(&order, ops, self.step, faults)?;
-        let time = setting_or(frame, &source.time, "time", self.time)?;
-        Ok((
-            positions,
-            time.map_or(Ok(Int64Array::new_null(frame.len())), |column| times(column, source.zone(), faults))?,
-        ))
+        let positions = positions(&order, &ops, self.step, faults)?;
+        let (mut times, mut has_local_times) = (Int64Array::new_null(frame.len()), false);
+        if let Some(column) = setting_or(&frame, &source.time, "time", self.time)? {
+            times = self::times(column, source.zone(), faults)?;
+            has_local_times = source.zone() != time::UTC && {
+                let texts = column.text()?;
+                let mut both = texts.iter().zip(&times).filter_map(|(text, time)| text.zip(time));
+                both.any(|(text, time)| is_local(text, time, source.zone()))
+            };
+        }
+        Ok(Changes { positions, times, has_local_times, ..Changes::new(frame, ops) })
     }
 }
 

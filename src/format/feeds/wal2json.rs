@@ -16,7 +16,7 @@ use crate::format::collector::{Collector, Event};
 use crate::format::decode::Record;
 use crate::format::json::Json;
 use crate::format::typing::{Cell, Declared, Reading};
-use crate::format::{Context, Mark};
+use crate::format::{Channel, Context, Guids, Mark};
 use crate::{Error, Result};
 
 pub const FORMAT: Format = Format {
@@ -24,6 +24,10 @@ pub const FORMAT: Format = Format {
     log_based: true,
     signs: &[&["change.kind"], &["action", "table", "columns"], &["action", "table", "identity"]],
     sends_every_column: true,
+    blind_spots: &[
+        blind_spot!("wal2json sends NaN and infinity as null, unless `numeric-data-types-as-string` is on"),
+        blind_spot!("Version 1 of wal2json's format sends no truncate"),
+    ],
     ..Format::named("wal2json")
 };
 
@@ -125,7 +129,7 @@ impl Wal2json {
                 columns.iter().filter_map(|(name, type_name, _)| Some((name.text(), type_name.as_ref()?.raw()))),
             );
             let (record, mut mark) = (change.within.map_or(change.json, |(transaction, _)| transaction), Mark::None);
-            let time = self.order.time(record, record.get("timestamp"))?;
+            let time = self.order.time(record, record.get("timestamp"), out)?;
             let position = self.order.position(record, op, |position| {
                 Ok(place(change, &self.context, position, &mut mark)?.then_some(Step::Change))
             })?;
@@ -138,6 +142,7 @@ impl Wal2json {
                 key,
                 sparse: op == Op::Update,
                 declared: Some(&types.declared),
+                channel: Some(&types.channel),
                 ..Event::new(op)
             };
             out.push(table, event, &row(columns)[..], Some(&row(&change.identity)[..]))
@@ -169,6 +174,7 @@ fn place(change: &Change<'_>, context: &Context, position: &mut Position, mark: 
 struct Types {
     names: HashMap<String, String, foldhash::fast::RandomState>,
     declared: Arc<Declared>,
+    channel: Arc<Channel>,
 }
 
 impl Types {
@@ -178,6 +184,8 @@ impl Types {
                 // The collector holds the old types, so this copies them, and it sees that they changed.
                 Arc::make_mut(&mut self.declared).insert(column.to_string(), reading(name));
                 self.names.insert(column.into_owned(), name.to_owned());
+                let guids = self.names.iter().filter(|(_, name)| *name == "uuid").map(|(column, _)| column.clone());
+                Arc::make_mut(&mut self.channel).guids = Guids::Declared(guids.collect());
             }
         }
     }

@@ -12,9 +12,7 @@ impl Sink<'_> {
     pub(super) fn identify(&mut self, changes: &Changes) -> Result<()> {
         if let Some(origin) = &changes.origin {
             let known = self.state.origin.get_or_insert_with(|| origin.to_string());
-            let within = |long: &str, short: &str| {
-                format!(".{}", long.to_lowercase()).ends_with(&format!(".{}", short.to_lowercase()))
-            };
+            let within = |long: &str, short: &str| format!(".{long}").ends_with(&format!(".{short}"));
             if !within(known, origin) && !within(origin, known) {
                 return Err(Error::stopped(format!("both `{known}` and `{origin}` match this table"))
                     .hint(format!("choose one with `from = \"{known}\"`")));

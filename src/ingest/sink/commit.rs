@@ -7,7 +7,7 @@ use arrow::datatypes::Int64Type;
 use super::Sink;
 use crate::change::columns::{ARRIVAL, CHANGED_AT, CLEARS_BELOW, INPUT, LINE, OP, POSITION, SNAPSHOT};
 use crate::ingest::columns::Columns;
-use crate::ingest::{Ingested, amend};
+use crate::ingest::{Ingested, amend, neighbours};
 use crate::lake::Table;
 use crate::raw::column_log::{Action, Amend, OldValue};
 use crate::raw::{self, ARRIVALS, RawState, column, drift};
@@ -15,6 +15,7 @@ use crate::{Error, ErrorKind, Result};
 
 impl Sink<'_> {
     pub(in crate::ingest) fn commit(mut self) -> Result<Ingested> {
+        neighbours::end_run(&mut self.state.feed, self.table, self.source)?;
         if self.state.has_whole_rows {
             self.check_named_columns()?;
         }

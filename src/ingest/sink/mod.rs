@@ -13,18 +13,19 @@ use arrow::array::{Array, Int64Array, StringArray};
 
 use self::staging::Staging;
 use self::whole::Whole;
+use super::Role;
 use super::columns::Columns;
-use super::export::Export;
+use super::neighbours::{self, Scene};
 use super::piece::{Piece, by_arrival};
 use super::prepare::{Plan, Prepared};
-use super::{Role, neighbours};
 use crate::Result;
 use crate::change::Op;
 use crate::change::columns::folded;
 use crate::change::position::{self, Phase, Position, Step};
 use crate::config::{SourceConfig, TableConfig};
-use crate::format::{Changes, Context, Format, Mark, SnapshotRow, Stamp};
+use crate::format::{Changes, Format, Mark, SnapshotRow, Stamp};
 use crate::lake::{Draft, Table};
+use crate::raw::feed_memory::Stream;
 use crate::raw::mask::Masker;
 use crate::raw::{self, ARRIVALS, RawState, Settings, timeline};
 use crate::source::{CutLine, Input, Reader};
@@ -50,7 +51,6 @@ pub struct Sink<'a> {
     has_news: bool,
     /// This run has learnt a type too late for the rows that it has taken in. It reads on only to learn the rest.
     must_read_again: bool,
-    export: Option<Export>,
     whole: Option<Whole>,
     /// For each of this run's change files, when it was written and its highest position.
     change_files: Vec<(Option<i64>, String)>,
@@ -88,7 +88,6 @@ impl<'a> Sink<'a> {
             last_new_columns: Vec::new(),
             has_news: false,
             must_read_again: false,
-            export: None,
             whole: None,
             change_files: Vec::new(),
             copy_input: None,
@@ -105,7 +104,8 @@ impl<'a> Sink<'a> {
     pub(super) fn plan(&self) -> Plan<'a> {
         let has_key = self.state.key.iter().flatten().any(|name| self.has_column(name));
         let plan = Plan::new(self.table, self.source, self.masker.clone());
-        Plan { key: self.state.key.clone(), has_key, columns: self.columns.clone(), ..plan }
+        let (origin, channel) = (self.state.origin.clone(), self.state.feed.stream.as_ref().map(Stream::channel));
+        Plan { key: self.state.key.clone(), origin, channel, has_key, columns: self.columns.clone(), ..plan }
     }
 
     fn has_column(&self, name: &str) -> bool {
@@ -118,7 +118,9 @@ impl<'a> Sink<'a> {
     }
 
     pub(super) fn take_in(&mut self, mut prepared: Prepared, input: &Arc<Input>, role: &Role) -> Result<()> {
-        neighbours::complete(&mut prepared.changes, &mut self.state.feed, input, self.table, self.source)?;
+        let (table, source, key) = (self.table, self.source, self.state.key.as_deref());
+        let scene = Scene { input, table, source, key, raw: &self.base, next_arrival: self.next_arrival() };
+        neighbours::complete(&mut prepared.changes, &mut self.state.feed, &scene)?;
         let is_compared = self.source.has_whole_files() && !matches!(role, Role::Initial);
         if is_compared {
             self.open_snapshot(&prepared.changes, input, role)?;
@@ -171,22 +173,16 @@ impl<'a> Sink<'a> {
 
     /// Completes the positions that depend on earlier input, and tells the timeline what the events say.
     fn place_changes(&mut self, Piece { changes, input, said, .. }: &mut Piece) -> Result<()> {
-        if let Context::Export(_) = changes.context {
-            let export = self.export.take().filter(|export| export.context == changes.context);
-            self.export
-                .insert(export.unwrap_or_else(|| Export::new(&changes.context, self.next_arrival())))
-                .place(changes);
-        }
         let is_load = |mark: &Mark| matches!(mark, Mark::SnapshotRow(SnapshotRow { stamp: Stamp::File, .. }));
         let format = Format::of(self.source)?;
         if changes.marks.first().is_some_and(is_load) {
             self.place_load_file(changes, input)?;
-        } else if format.before_prefix.is_some() {
+        } else if format.has_loads {
             self.change_files
                 .extend(arrow::compute::max_string(&changes.positions).map(|top| (input.modified, top.into())));
         }
         let has_marks = changes.marks.iter().any(|mark| *mark != Mark::None);
-        if has_marks || format.sends_every_column || changes.writers.null_count() < changes.len() {
+        if has_marks || format.has_loads || format.sends_every_column || changes.writers.null_count() < changes.len() {
             changes.positions = by_arrival(&changes.positions, self.next_arrival()..);
             if changes.times.null_count() > 0 {
                 self.state.has_ingest_times = true;

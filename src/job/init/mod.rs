@@ -124,6 +124,7 @@ fn outline(feeds: Vec<Feed>, mut notes: Vec<String>, options: &Options<'_>) -> R
                 needs_types,
             });
         }
+        notes.extend(Format::of(&feed.source)?.blind_spots.iter().map(|spot| format!("{source}: {spot}")));
         notes.extend(guesses(&feed.source, options).map(|guesses| format!("{source}: {guesses}")));
         notes.extend(
             feed.initial.map(|initial| format!("{source}: {initial} is taken for an export from before every change")),

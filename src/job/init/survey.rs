@@ -135,7 +135,7 @@ fn with_flag(error: Error) -> Error {
 pub fn decode(chunk: &mut Chunk, format: &Format, source: &SourceConfig, origins: &[String]) -> Result<Decoded> {
     let table = |origin: &String| TableConfig { from: Some(origin.clone()), ..TableConfig::default() };
     let tables: Vec<_> = origins.iter().map(table).collect();
-    let routes: Vec<_> = tables.iter().map(|table| Route { table, key: None }).collect();
+    let routes: Vec<_> = tables.iter().map(Route::new).collect();
     chunk.tables = (0..routes.len()).collect();
     format::decode(chunk, format, source, &routes)
 }

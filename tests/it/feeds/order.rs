@@ -133,7 +133,7 @@ fn snapshots_may_repeat_grow_or_be_empty() {
 #[test]
 fn tagged_values_become_plain_ones() {
     let sandbox = synced("format = 'dynamodb'", "", &[("1.jsonl", &input("dynamodb.jsonl"))]);
-    assert_eq!(sandbox.sql("SELECT id FROM orders WHERE m = '{\"l\":[1.50,null,[\"a\"]]}'"), ["3"]);
+    assert_eq!(sandbox.sql("SELECT id FROM orders WHERE m = '{\"l\":[1.5,null,[\"a\"]]}'"), ["3"]);
     let sandbox = Sandbox::new("format = 'mongodb'", "");
     sandbox.write("inbox/1.jsonl", input("mongodb.jsonl"));
     sandbox.run(&["sync"]);

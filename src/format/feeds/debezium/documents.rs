@@ -3,18 +3,20 @@
 use super::super::{Fields, mongodb};
 use super::{Parts, keyless_delete};
 use crate::change::Op;
+use crate::format::collector::{Collector, Event, Selected};
 use crate::format::json::{Json, Tape, Type};
 use crate::{Error, Result};
 
 const SETTING: &str = "set the connector's `capture.mode` to \"change_streams_update_full\"";
 
-/// Calls `push` with the event's row, and whether that holds only what changed.
-pub fn with_row(
+pub fn push(
     parts: &Parts<'_, '_>,
-    op: Op,
+    event: Event<'_>,
     tapes: &mut [Tape; 2],
-    push: impl FnOnce(&Fields<'_>, bool) -> Result<()>,
+    table: Selected,
+    out: &mut Collector<'_>,
 ) -> Result<()> {
+    let op = event.op;
     let [first, second] = tapes;
     let image = if op == Op::Delete { parts.envelope.before } else { parts.envelope.after };
     let id = parts.key.and_then(|key| key.get("id"));
@@ -31,11 +33,13 @@ pub fn with_row(
         (None, _) => return Err(Error::input("the update has neither a document nor a message key").hint(SETTING)),
     };
     let updated = delta.and_then(|delta| delta.get("updatedFields")).map(Json::text);
+    let mut sparse = false;
     if let Some(delta) = delta {
         let updated = updated.as_ref().map(|text| parse(second, text)).transpose()?;
-        mongodb::patch(&mut row, delta, updated, image.is_none().then_some(SETTING))?;
+        let setting = image.is_none().then_some(SETTING);
+        sparse = mongodb::patch(&mut row, delta, updated, setting, |name| out.is_key(table, name))?;
     }
-    push(&row, op == Op::Update && image.is_none())
+    out.push(table, Event { sparse, key: Some(&mongodb::key()), ..event }, &row[..], None)
 }
 
 fn parse<'a>(tape: &'a mut Tape, text: &'a str) -> Result<Json<'a>> {

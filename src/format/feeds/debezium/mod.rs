@@ -1,24 +1,29 @@
 //! `debezium`: change envelopes and flattened records, bare or with their schema, as values or in Kafka dumps.
 
+mod channels;
 mod documents;
 mod place;
 mod schema_change;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
+use indexmap::IndexMap;
+use xxhash_rust::xxh3::xxh3_64;
+
+use self::channels::Channels;
 use self::place::{Placed, Source};
 use super::order::Order;
-use super::{Envelopes, Format, KeyNames, connect, mongodb, not_an_event, null_position, unknown_operation};
+use super::{Envelopes, Format, KeyNames, connect, not_an_event, null_position, unknown_operation};
 use crate::change::Op;
 use crate::change::position::Step;
 use crate::change::time::Unit;
-use crate::format::Mark;
 use crate::format::collector::{Collector, Event, Selected};
-use crate::format::decode::Record;
+use crate::format::decode::{Record, key_row};
 use crate::format::frame::Row;
 use crate::format::json::{Json, Tape};
+use crate::format::placeholder::is_placeholder;
 use crate::format::typing::{Cell, Declared, Kind};
+use crate::format::{Deletes, Guids, Images, Mark};
 use crate::{Error, Result};
 
 pub const FORMAT: Format = Format {
@@ -27,50 +32,60 @@ pub const FORMAT: Format = Format {
     connect_decimals: true,
     signs: &[&["op", "source", "after"], &["op", "source", "before"], &["__op"], &["__deleted"]],
     sends_every_column: true,
+    blind_spots: &[blind_spot!(
+        "Debezium sends no truncate unless `skipped.operations=none`, and none at all in flattened records"
+    )],
     ..Format::named("debezium")
 };
 
-/// What stands for a value that was not sent: as text, as bytes in base64 and hex, and in each kind of array and map.
-const UNAVAILABLE: [&str; 9] = [
-    "__debezium_unavailable_value",
-    "X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==",
-    "5f5f646562657a69756d5f756e617661696c61626c655f76616c7565",
-    r#"["__debezium_unavailable_value"]"#,
-    r#"["X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ=="]"#,
-    r#"["5f5f646562657a69756d5f756e617661696c61626c655f76616c7565"]"#,
-    r#"["b68a35a7-17ad-35b3-af2a-ae46edb4545a"]"#,
-    "[95,95,100,101,98,101,122,105,117,109,95,117,110,97,118,97,105,108,97,98,108,101,95,118,97,108,117,101]",
-    r#"{"__debezium_unavailable_value":"__debezium_unavailable_value"}"#,
-];
+/// A router that joins several tables in one topic adds this field to their keys.
+const ADDED_TO_KEY: &str = "__dbz__physicalTableIdentifier";
 
 #[derive(Default)]
 struct Debezium {
     order: Order,
-    /// By the schema's text, since every record repeats it.
-    schemas: HashMap<String, Option<Arc<Declared>>, foldhash::fast::RandomState>,
+    schemas: Schemas,
     of_file: Option<Arc<Declared>>,
     /// Whether the file has a schema, as Avro does.
     has_schema: bool,
     key: KeyNames,
+    channels: Channels,
     /// For MongoDB's documents, which come as strings.
     tapes: [Tape; 2],
+}
+
+/// The types and GUIDs of a row, by its schema's text, since every record repeats that.
+#[derive(Default)]
+struct Schemas(IndexMap<String, (Option<Arc<Declared>>, Guids), foldhash::fast::RandomState>);
+
+impl Schemas {
+    fn of(&mut self, schema: Json<'_>, is_flat: bool) -> &(Option<Arc<Declared>>, Guids) {
+        let place = self.0.get_index_of(schema.raw()).unwrap_or_else(|| {
+            let row = connect::row(schema, is_flat);
+            self.0.insert_full(schema.raw().to_owned(), (row.map(Arc::new), channels::guids(schema))).0
+        });
+        &self.0[place]
+    }
 }
 
 fields!(Envelope { before, after, source, op, ts_ms, transaction, schema, payload });
 
 impl Envelopes for Debezium {
-    fn read(&mut self, Record { key, value }: Record<'_>, out: &mut Collector<'_>) -> Result<()> {
-        let envelope = Envelope::of(Some(value));
-        let key = key.map(|key| key.get("payload").filter(|_| key.has("schema")).unwrap_or(key));
-        let key = key.filter(|key| key.is_object());
-        let is_wrapper =
-            || value.has("payload") && value.fields().all(|(name, _)| matches!(&*name, "schema" | "payload"));
-        match envelope.payload {
-            _ if envelope.op.is_some() || !is_wrapper() => self.read_envelope(value, &envelope, None, key, out),
-            Some(payload) => self.read_envelope(payload, &Envelope::of(Some(payload)), envelope.schema, key, out),
-            // A tombstone only follows a delete.
-            None => Ok(()),
+    fn read(&mut self, record: Record<'_>, out: &mut Collector<'_>) -> Result<()> {
+        let (value, envelope) = (record.value, Envelope::of(Some(record.value)));
+        let is_wrapper = || value.fields().all(|(name, _)| matches!(&*name, "schema" | "payload"));
+        match envelope.payload.filter(|_| envelope.op.is_none() && is_wrapper()) {
+            Some(payload) => self.read_envelope(payload, &Envelope::of(Some(payload)), envelope.schema, record, out),
+            None => self.read_envelope(value, &envelope, None, record, out),
         }
+    }
+
+    fn read_tombstone(&mut self, record: Record<'_>, out: &mut Collector<'_>) -> Result<()> {
+        self.channels.read_tombstone(record, self.of_file.as_ref(), out)
+    }
+
+    fn finish(&mut self, out: &mut Collector<'_>) -> Result<()> {
+        self.channels.release(self.of_file.as_ref(), out)
     }
 
     fn declare(&mut self, fields: &Declared) {
@@ -86,7 +101,7 @@ impl Debezium {
         json: Json<'_>,
         envelope: &Envelope<'_>,
         schema: Option<Json<'_>>,
-        key: Option<Json<'_>>,
+        record: Record<'_>,
         out: &mut Collector<'_>,
     ) -> Result<()> {
         let is_envelope = envelope.op.is_some() && envelope.source.is_some_and(Json::is_object);
@@ -109,7 +124,23 @@ impl Debezium {
         let table = source.table.or(source.collection);
         let names = [source.db, source.schema, table]
             .map(|name| name.filter(|_| table.is_some()).map(Json::text).unwrap_or_default());
-        let parts = Parts { json, envelope, source: &source, op, schema, key, is_flat };
+        // Unless the transform rewrites a delete, and then marks every record, it sends only a tombstone.
+        let sends_deletes = !is_flat || op == Some("d") || json.has("__deleted");
+        self.channels.see(
+            if sends_deletes { Deletes::Records } else { Deletes::Tombstones },
+            self.of_file.as_ref(),
+            out,
+        )?;
+        let parts = Parts {
+            json,
+            envelope,
+            source: &source,
+            op,
+            schema,
+            key: record.key.and_then(key_row),
+            topic: record.topic,
+            is_flat,
+        };
         out.for_table(names.iter().map(AsRef::as_ref), |out, table| self.read_event(&parts, table, out));
         Ok(())
     }
@@ -122,7 +153,7 @@ impl Debezium {
             op => op,
         };
         let time = match self.order.config.time {
-            Some(_) => self.order.time(json, None)?,
+            Some(_) => self.order.time(json, None, out)?,
             None => own_time(source, if is_flat { json.get("__ts_ms") } else { envelope.ts_ms }),
         };
         let mut placed = Placed::default();
@@ -138,6 +169,18 @@ impl Debezium {
                 _ => Ok(Some(Step::removals_first(op))),
             }
         })?;
+        let is_change = matches!(op, Op::Insert | Op::Update | Op::Delete);
+        if is_change && placed.mark == Mark::None && (placed.is_shared || placed.row.is_some()) {
+            placed.mark = Mark::SharesPosition(images(parts, op, placed.row));
+        }
+        let (declared, guids) = match parts.schema {
+            Some(schema) => {
+                let (declared, guids) = self.schemas.of(schema, is_flat);
+                (declared.as_ref(), guids)
+            }
+            None => (self.of_file.as_ref(), &Guids::Unknown),
+        };
+        let channel = self.channels.of(parts.topic, if source.is_sql_server() { &Guids::Anywhere } else { guids });
         let writer = source.writer().filter(|_| op != Op::Read && placed.is_in_binlog);
         let event = Event {
             position,
@@ -145,14 +188,12 @@ impl Debezium {
             lsn: placed.lsn,
             writer: writer.as_deref(),
             mark: placed.mark,
+            channel: Some(channel),
             is_document: source.collection.is_some(),
             ..Event::new(op)
         };
         if source.collection.is_some() && !is_flat {
-            let key = mongodb::key();
-            return documents::with_row(parts, op, &mut self.tapes, |row, sparse| {
-                out.push(table, Event { sparse, key: Some(&key), ..event }, &row[..], None)
-            });
+            return documents::push(parts, event, &mut self.tapes, table, out);
         }
         let row = match op {
             Op::Truncate => None,
@@ -167,19 +208,16 @@ impl Debezium {
             return Err(Error::input("the event is Avro printed as JSON, which wraps its values and garbles decimals")
                 .hint("read the topic itself with `url` and `schema_registry`, or save it as Avro files"));
         }
-        let declared = match parts.schema {
-            Some(schema) => match self.schemas.get(schema.raw()) {
-                Some(declared) => declared.clone(),
-                None => {
-                    let row = connect::row(schema, is_flat);
-                    self.schemas.entry(schema.raw().to_owned()).or_insert(row.map(Arc::new)).clone()
-                }
-            },
-            None => self.of_file.clone(),
-        };
-        let key = self.key.of(|| key.into_iter().flat_map(Json::fields).map(|(name, _)| name));
+        // MongoDB's message key calls `_id` `id`.
+        let is_document = is_flat
+            && key.is_some_and(|key| key.has("id"))
+            && json.has("_id")
+            && (source.collection.is_some() || !json.has("id"));
+        let names = || key.into_iter().flat_map(Json::fields).map(|(name, _)| name).filter(|name| name != ADDED_TO_KEY);
+        let key = self.key.of(|| names().map(|name| if is_document { "_id".into() } else { name }));
+        let event = Event { is_document: event.is_document || is_document, ..event };
         let old = envelope.before.filter(|_| !is_flat).map(|before| Image { row: Some(before), is_flat });
-        out.push(table, Event { key, declared: declared.as_ref(), ..event }, &Image { row, is_flat }, old.as_ref())
+        out.push(table, Event { key, declared, ..event }, &Image { row, is_flat }, old.as_ref())
     }
 }
 
@@ -190,8 +228,26 @@ struct Parts<'p, 'a> {
     op: Option<&'a str>,
     schema: Option<Json<'a>>,
     key: Option<Json<'a>>,
+    topic: Option<&'a str>,
     /// It went through `ExtractNewRecordState`.
     is_flat: bool,
+}
+
+/// Digests of an event's rows, by which ingest knows it again.
+fn images(parts: &Parts<'_, '_>, op: Op, row: Option<u32>) -> Images {
+    let digest = |image: Option<Json<'_>>| image.map_or(0, |image| (xxh3_64(image.raw().as_bytes()) as u32).max(1));
+    if parts.is_flat {
+        // Its own fields, such as `__ts_ms`, can differ in a redelivery.
+        let fields = parts.json.fields().filter(|(name, _)| !name.starts_with("__"));
+        let own = fields.fold(1_u32, |sum, (_, value)| sum.rotate_left(5) ^ digest(Some(value))).max(1);
+        return if op == Op::Delete {
+            Images { row, before: own, after: 0 }
+        } else {
+            Images { row, before: 0, after: own }
+        };
+    }
+    let after = parts.envelope.after.or_else(|| parts.json.get("updateDescription"));
+    Images { row, before: digest(parts.envelope.before), after: digest(after) }
 }
 
 /// `add.fields` writes `lsn` as `__lsn` and `source.lsn` as `__source_lsn`. `__ts_ms` is the connector's clock.
@@ -208,7 +264,7 @@ fn flattened_source(record: Json<'_>) -> Source<'_> {
 fn check_notice(json: Json<'_>) -> Result<()> {
     let heartbeat = json.has("ts_ms") && json.fields().all(|(name, _)| name.starts_with("ts_"));
     let marker = json.has("status") && json.has("event_count");
-    match json.some().is_none() || heartbeat || marker {
+    match heartbeat || marker {
         true => Ok(()),
         false => Err(not_an_event("a Debezium event", "op")
             .hint("for flat rows, set `format = \"rows\"`; a message key goes on its value's line, before a tab")),
@@ -251,10 +307,7 @@ impl Row for Image<'_> {
                 continue;
             }
             let Cell { kind, text } = Cell::of_json(value);
-            // Eight bytes rule nearly every value out, with no branch that depends on what it starts with.
-            let start = text.as_bytes().first_chunk::<8>();
-            let is_unsent = UNAVAILABLE.iter().any(|known| known.as_bytes().first_chunk() == start && **known == *text);
-            let (kind, text) = if is_unsent { (Kind::Unsent, "") } else { (kind, &*text) };
+            let (kind, text) = if is_placeholder(&text) { (Kind::Unsent, "") } else { (kind, &*text) };
             field(&name, Cell { kind, text: text.into() });
         }
     }

@@ -9,31 +9,36 @@ use crate::change::position::{Phase, Position};
 use crate::format::json::Json;
 use crate::format::{Mark, SnapshotRow, Stamp};
 
-fields!(Source {
-    db,
-    schema,
-    table,
-    collection,
-    ts_ms,
-    ts_us,
-    snapshot,
-    lsn,
-    sequence,
-    file,
-    pos,
-    row,
-    gtid,
-    server_id,
-    commit_lsn,
-    change_lsn,
-    event_serial_no,
-    scn,
-    commit_scn,
-    rs_id,
-    ssn,
-    lcr_position,
-    ord
-});
+fields!(
+    #[allow(non_snake_case)]
+    Source {
+        db,
+        schema,
+        table,
+        collection,
+        ts_ms,
+        ts_us,
+        snapshot,
+        lsn,
+        sequence,
+        file,
+        pos,
+        row,
+        gtid,
+        server_id,
+        commit_lsn,
+        change_lsn,
+        event_serial_no,
+        scn,
+        commit_scn,
+        rs_id,
+        ssn,
+        lcr_position,
+        ord,
+        txnNumber,
+        connector
+    }
+);
 
 /// What an event's `source` says of it, besides its position.
 #[derive(Default)]
@@ -45,6 +50,8 @@ pub struct Placed {
     /// A transaction's changes share the position, so a delete may as well follow an insert there as precede it.
     pub is_shared: bool,
     pub is_in_binlog: bool,
+    /// The last field of its position, if that is a row's number within a binlog event.
+    pub row: Option<u32>,
 }
 
 impl<'a> Source<'a> {
@@ -71,12 +78,17 @@ impl<'a> Source<'a> {
         })
     }
 
+    pub fn is_sql_server(&self) -> bool {
+        self.commit_lsn.is_some() || self.connector.is_some_and(|name| name.raw() == "sqlserver")
+    }
+
     /// All rows of a snapshot get one position, by which it is told from the next.
     pub fn place(&self, op: Op, transaction: Option<Json<'_>>, position: &mut Position) -> Result<Placed> {
         let mut placed =
             Placed { mark: if op == Op::Read { self.snapshot_mark() } else { Mark::None }, ..Placed::default() };
         let in_snapshot = placed.mark != Mark::None;
         let number = |field: Option<Json<'_>>| field.and_then(Json::integer).unwrap_or(0);
+        let order = transaction.and_then(|transaction| transaction.get("total_order")?.integer());
         position.begin(if in_snapshot { Phase::FirstSnapshot } else { Phase::Stream });
         if let Some(offset) = self.pos {
             if self.file.is_none() && !in_snapshot {
@@ -84,11 +96,20 @@ impl<'a> Source<'a> {
             }
             placed.is_in_binlog = true;
             let file = self.file.map_or("", Json::raw).rsplit('.').next().unwrap_or_default();
-            position.runs(file).value(offset.raw()).integer(number(self.row.filter(|_| !in_snapshot)));
+            position.runs(file).value(offset.raw());
+            // Row numbers start again for each statement of a compressed transaction.
+            match order.filter(|_| op != Op::Read) {
+                // The delete of a key change shares the number of its insert, which follows it.
+                Some(order) => position.integer(order.saturating_add((op == Op::Delete).into())),
+                None if op == Op::Read => position.integer(number(self.row.filter(|_| !in_snapshot))),
+                None => {
+                    placed.row = u32::try_from(number(self.row)).ok();
+                    position.integer(number(self.row))
+                }
+            };
         } else if let Some(commit) = self.commit_lsn {
             position.runs(commit.raw());
             // `change_lsn` can go backwards within a transaction. The halves of a key change are numbered 1 and 2.
-            let order = transaction.and_then(|transaction| transaction.get("total_order")?.integer());
             placed.is_shared = order.is_none() && self.change_lsn.is_none();
             match order {
                 _ if in_snapshot => position,
@@ -106,14 +127,24 @@ impl<'a> Source<'a> {
                 position.value(scn.raw()).runs(self.rs_id.map_or("", Json::raw).trim()).integer(number(self.ssn));
             }
         } else if let Some(ord) = self.ord {
-            position.integer(number(self.ts_ms)).value(ord.raw());
+            let millis = number(self.ts_ms);
+            position.integer(millis).value(ord.raw());
+            match (op, order.filter(|_| self.txnNumber.is_some())) {
+                (Op::Read, _) if in_snapshot => {}
+                (Op::Read, _) => placed.mark = Mark::AheadOfStream,
+                (_, Some(order)) => drop(position.integer(order)),
+                _ if self.txnNumber.is_some() => {}
+                _ => placed.mark = Mark::WallClock { millis, ordinal: number(self.ord).try_into().unwrap_or(0) },
+            }
             placed.is_shared = true;
         } else if let Some(sequence) = self.sequence.filter(|_| !in_snapshot) {
             // Delivery is in commit order, which `lsn` alone does not follow: the last commit before it comes first.
             let ((last_commit, at_emission), own) = (sequence_of(sequence.raw()), self.lsn.and_then(Json::integer));
             placed.lsn = own.filter(|_| op != Op::Read);
             let own = own.or(at_emission).ok_or_else(|| null_position("source.lsn"))?;
-            position.integer(last_commit.unwrap_or(own)).integer(own);
+            position.integer(last_commit.unwrap_or(own));
+            // A row that is sent between transactions comes before the next, whose changes may have any lower `lsn`.
+            position.integer(if op == Op::Read && last_commit >= Some(own) { 0 } else { own });
             placed.mark = if last_commit.is_none() { Mark::FollowsSnapshot } else { placed.mark };
         } else if let Some(lsn) = self.lsn {
             position.value(lsn.raw());

@@ -93,8 +93,11 @@ impl<'a> Lines<'a> {
         let (partition, offset) = (message.partition(), message.offset());
         let name = || format!("{}/{partition}", message.topic());
         let (line, avro) = match self.line(message) {
-            Ok(Some(line)) => line,
-            Ok(None) => return Ok(()),
+            // A tombstone has no schema of its own, and need not end the chunk.
+            Ok((line, None)) if message.payload().is_none() => {
+                (line, self.pending.get(&partition).and_then(|pending| pending.input.avro.clone()))
+            }
+            Ok(line) => line,
             // No feed takes a bare string, so this is rejected in its place with the message inside.
             Err(error) if error.kind() == ErrorKind::Input && self.source.on_error == OnError::Quarantine => {
                 let encoded = BASE64_STANDARD.encode(message.payload().or(message.key()).unwrap_or_default());
@@ -128,16 +131,14 @@ impl<'a> Lines<'a> {
         if self.pending_bytes > PENDING_BYTES_MAX { self.flush(tables, out) } else { Ok(()) }
     }
 
-    /// `None` for a tombstone that says nothing.
-    fn line(&mut self, message: &BorrowedMessage<'_>) -> Result<Option<Line>> {
+    fn line(&mut self, message: &BorrowedMessage<'_>) -> Result<Line> {
         match (message.payload(), self.source.op.as_deref()) {
             (Some(_), _) | (None, Some(OP)) => {}
             (None, None) if self.source.format == "rows" => {
                 return Err(Error::input("the message is a tombstone, and `op` is not set")
                     .hint(format!("to have tombstones delete their keys, set `op = \"{OP}\"`")));
             }
-            // Where messages have an operation of their own, a tombstone only follows a delete.
-            (None, _) => return Ok(None),
+            (None, _) => {}
         }
         let key = match message.key().map(|key| (key, self.registry.decode(key, header(message, "__key_schema_id")))) {
             // A key that is a binary integer also starts with a zero.
@@ -150,6 +151,8 @@ impl<'a> Lines<'a> {
         let object = key_json.filter(|key| is_object(key) && serde_json::from_slice::<IgnoredAny>(key).is_ok());
         let Decoded { json, schema } = match message.payload() {
             Some(value) => self.registry.decode(value, header(message, "__value_schema_id"))?,
+            // Whether it is a delete, or only follows one, is for the feed to say.
+            None if self.source.op.as_deref() != Some(OP) => Decoded { json: b"null"[..].into(), schema: None },
             None => Decoded {
                 json: object.unwrap_or(b"{}").into(),
                 schema: key.as_ref().and_then(|key| key.schema.clone()),
@@ -174,7 +177,7 @@ impl<'a> Lines<'a> {
             rest = fields;
         }
         append_on_one_line(&mut line, rest);
-        Ok(Some((line, schema)))
+        Ok((line, schema))
     }
 }
 
