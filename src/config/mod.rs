@@ -1,6 +1,7 @@
 //! `silt.toml`, parsed into checked types.
 
 mod column_type;
+mod format_name;
 pub mod live;
 mod parse;
 mod source;
@@ -12,6 +13,7 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 
 pub use self::column_type::{ColumnType, DecimalText};
+pub use self::format_name::FormatName;
 pub use self::source::{DateOrder, OnError, OnRepeatedHour, Quotes, SourceConfig, Tombstones};
 pub use self::table::{
     Deletes, Mask, MaxDeletes, NullKeeps, Schedule, SchemaChanges, Snapshots, TableConfig, Truncates, Write,

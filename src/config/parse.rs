@@ -74,7 +74,7 @@ fn expand_text(text: &str) -> Result<String> {
 }
 
 /// Serde lists every known name; the nearest one helps more.
-fn reword(message: &str) -> Error {
+pub fn reword(message: &str) -> Error {
     let mut quoted = message.split('`').skip(1).step_by(2);
     match (message.split(" `").next(), quoted.next()) {
         (Some("unknown field"), Some(name)) => {

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Deserializer};
 
+use super::FormatName;
 use super::live::{Connection, OnGap, Url};
 use super::parse::{names, parsed};
 use crate::change::position::RESTARTS_MAX;
@@ -13,7 +14,7 @@ use crate::{Error, Result};
 pub struct SourceConfig {
     #[serde(skip)]
     pub name: String,
-    pub format: String,
+    pub format: FormatName,
     /// Without one, the source is fed through standard input or the library.
     pub path: Option<String>,
     pub url: Option<Url>,
@@ -120,23 +121,23 @@ impl SourceConfig {
 
     /// Whether each file stands for the whole table, and so is read whole or not at all.
     pub fn has_whole_files(&self) -> bool {
-        self.format == "snapshot"
+        self.format == FormatName::Snapshot
     }
 
     /// A column that some of a feed's files have before those that `columns` names.
     pub fn leading_column(&self) -> Option<&str> {
-        (self.format == "dms").then(|| self.op.as_deref().unwrap_or("Op"))
+        (self.format == FormatName::Dms).then(|| self.op.as_deref().unwrap_or("Op"))
     }
 
     pub(super) fn check(&self) -> Result<()> {
         super::live::check(self)?;
-        let format = self.format.as_str();
+        let format = self.format;
         let misplaced = [
-            ("payload", self.payload.is_some() && format != "audit"),
-            ("select", self.select.is_some() && format != "rows"),
-            ("table_column", self.table_column.is_some() && format != "audit"),
-            ("op", self.op.is_some() && matches!(format, "snapshot" | "wal2json")),
-            ("position", self.position.is_some() && format == "snapshot"),
+            ("payload", self.payload.is_some() && format != FormatName::Audit),
+            ("select", self.select.is_some() && format != FormatName::Rows),
+            ("table_column", self.table_column.is_some() && format != FormatName::Audit),
+            ("op", self.op.is_some() && matches!(format, FormatName::Snapshot | FormatName::Wal2json)),
+            ("position", self.position.is_some() && format == FormatName::Snapshot),
         ];
         if let Some((setting, _)) = misplaced.iter().find(|(_, is_misplaced)| *is_misplaced) {
             return Err(Error::config(format!("`{setting}` means nothing in the format `{format}`")).hint("remove it"));

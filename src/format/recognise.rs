@@ -4,6 +4,7 @@ use super::Format;
 use super::decode::for_each_record;
 use super::feeds::{FORMATS, dms};
 use super::json::Json;
+use crate::config::FormatName;
 use crate::source::{Body, Chunk};
 
 /// Heartbeats and schema changes may come before the first row.
@@ -19,7 +20,7 @@ pub fn recognise(chunk: &Chunk) -> &'static Format {
         Body::Rows(batch) => names(batch.schema_ref()),
     };
     let by_name = || {
-        FORMATS.iter().find(|format| format.name == dms::FORMAT.name && dms::Name::of(&chunk.input) != dms::Name::Other)
+        FORMATS.iter().find(|format| format.name == FormatName::Dms && dms::Name::of(&chunk.input) != dms::Name::Other)
     };
     let fits = |format: &&Format| !(format.expects_json() && matches!(chunk.body, Body::Csv(..)));
     of_columns(columns.iter().map(String::as_str)).filter(fits).or_else(by_name).unwrap_or(Format::rows())

@@ -114,7 +114,7 @@ impl<'a> Ingest<'a> {
     pub fn reading(&self) -> Result<Reading> {
         let keys = self.sinks.iter().flatten().flat_map(|sink| sink.table.key.iter().flatten());
         let named = self.source.op.iter().chain(&self.source.time).chain(self.source.position.iter().flatten());
-        let expects_json = Format::of(self.source)?.expects_json();
+        let expects_json = Format::of(self.source).expects_json();
         Ok(Reading { source: self.source.clone(), expects_json, known_columns: keys.chain(named).cloned().collect() })
     }
 
@@ -168,7 +168,7 @@ impl<'a> Ingest<'a> {
 
     /// Reads one reader to its end. An error here is the source's, and so stops all of its tables.
     pub fn read(&mut self, reader: &mut dyn Reader) -> Result<()> {
-        self.pump(reader, Feed { format: Format::of(self.source)?, source: self.source, role: &Role::Changes })
+        self.pump(reader, Feed { format: Format::of(self.source), source: self.source, role: &Role::Changes })
     }
 
     fn pump(&mut self, reader: &mut dyn Reader, feed: Feed<'_>) -> Result<()> {

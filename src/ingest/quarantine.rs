@@ -12,7 +12,7 @@ pub use self::retry::settle;
 use self::rows::Row;
 pub use self::rows::{forget_records, holds_records, waiting_for};
 use super::erased;
-use crate::config::{Config, OnError, SourceConfig};
+use crate::config::{Config, FormatName, OnError, SourceConfig};
 use crate::format::Reject;
 use crate::format::excerpt::{Excerpt, excerpts};
 use crate::lake::{self, Lake, Layer, Table};
@@ -81,7 +81,7 @@ impl Quarantine {
         }
         let found = excerpts(chunk, &rejects.iter().map(|reject| reject.line).collect())?;
         // A retry sends a record's neighbours on its line again, which only a position makes harmless.
-        let has_positions = self.source.format != "rows" || self.source.position.is_some();
+        let has_positions = self.source.format != FormatName::Rows || self.source.position.is_some();
         let mut rows: BTreeMap<u64, Row> = BTreeMap::new();
         for reject in rejects {
             let Some(Excerpt { body, .. }) = found.get(&reject.line).filter(|found| has_positions || !found.is_shared)

@@ -54,7 +54,7 @@ pub fn reshape(raw: &mut Table, table: &TableConfig, source: &SourceConfig, drop
             plan,
             were_inferred: &were_inferred,
             stay_inferred: &stay_inferred,
-            format: Format::of(source)?,
+            format: Format::of(source),
             placement: state.timeline.placement(&source.epochs)?,
             reread: changed.contains("position") || changed.contains("time"),
         };
@@ -144,7 +144,7 @@ fn check_names_and_units(
     raw: &Table,
 ) -> Result<()> {
     let (old_types, new_types) = (by_column(table, old, "types"), by_column(table, new, "types"));
-    let connect = Format::of(source)?.connect_decimals;
+    let connect = Format::of(source).connect_decimals;
     let reading = |name: &Value| {
         name.as_str()
             .and_then(|name| name.split_once(" in ").or(name.split_once(',').filter(|_| connect)))

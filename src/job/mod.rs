@@ -18,7 +18,6 @@ use datafusion::prelude::SessionContext;
 pub use self::report::{Report, TableReport};
 use crate::cluster::{self, Workers};
 use crate::config::{Config, TableConfig};
-use crate::format::Format;
 use crate::lake::{Lake, Layer, store};
 use crate::query::{self, Means};
 use crate::raw::ROLES;
@@ -47,7 +46,6 @@ impl Project {
     }
 
     pub(crate) fn over(config: Config, lake: Lake) -> Result<Self> {
-        config.sources.values().try_for_each(|source| Format::of(source).map(drop))?;
         let lake = upkeep::with_retentions(lake.with_roles(ROLES), &config);
         let (threads, cluster) = (lake.threads()?.map(Arc::new), cluster::of(&config)?);
         let project =

@@ -6,7 +6,7 @@ use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
 
 use crate::change::types;
-use crate::config::{Mask, SourceConfig, TableConfig};
+use crate::config::{FormatName, Mask, SourceConfig, TableConfig};
 use crate::{Error, Result};
 
 pub const KEY_VARIABLE: &str = "SILT_MASK_KEY";
@@ -70,7 +70,7 @@ pub fn needs_type(column: &str, data_type: &DataType) -> Error {
 /// `_position` and `_changed_at` are made from the values as they came, and would show them.
 pub fn check_order_is_unmasked(table: &TableConfig, source: &SourceConfig) -> Result<()> {
     // In `audit`, these settings name the log's own columns, and masks those of the payload.
-    let order = source.position.iter().flatten().chain(&source.time).filter(|_| source.format != "audit");
+    let order = source.position.iter().flatten().chain(&source.time).filter(|_| source.format != FormatName::Audit);
     let mut columns = order.map(|path| path.strip_prefix("after.").unwrap_or(path));
     match columns.find(|column| table.lists(table.mask.keys(), column)) {
         Some(column) => Err(Error::config(format!(

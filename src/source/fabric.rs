@@ -12,7 +12,6 @@ use crate::config::{Quotes, SourceConfig};
 use crate::lake::store::Store;
 use crate::{Error, Result};
 
-pub const FORMAT: &str = "fabric";
 /// Where Fabric moves the files that it has applied, below their table's folder.
 pub const APPLIED_FOLDERS: [&str; 2] = ["_ProcessedFiles", "_FilesReadyToDelete"];
 

@@ -7,6 +7,7 @@ use super::input::{OpenInput, Reading};
 use super::ledger::{self, Ledger, Mark};
 use super::listing::{Listing, identity};
 use super::{Chunk, CutLine, Reader, Snapshot, changes, fabric, snapshots};
+use crate::config::FormatName;
 use crate::lake::store::{Entry, Store};
 use crate::lake::{Draft, Table};
 use crate::{Error, Result};
@@ -60,7 +61,7 @@ impl Files {
         if are_snapshots || is_export {
             listing.set_aside(snapshots::describes_export);
         }
-        let is_landing_zone = reading.source.format == fabric::FORMAT && !is_export;
+        let is_landing_zone = reading.source.format == FormatName::Fabric && !is_export;
         if is_landing_zone {
             listing.set_aside(fabric::is_unpublished);
         }

@@ -23,7 +23,7 @@ use super::json::Json;
 use super::typing::{Declared, Reading};
 use super::{Changes, Channel, Context, Decoded, Deletes, Frame, Guids, Reject, Route, local, placeholder, recognise};
 use crate::change::Op;
-use crate::config::{self, SourceConfig};
+use crate::config::{self, FormatName, SourceConfig};
 use crate::lake::ParquetFile;
 use crate::source::{Body, Chunk, parquet};
 use crate::{Error, Result};
@@ -55,12 +55,7 @@ impl Decoder<'_> {
             Body::Csv(layout, text) => {
                 // An `initial` export is read as `rows`, but was written by the source's own tools.
                 let declared = self.chunk.input.metadata.as_ref().and_then(|metadata| metadata.null.as_deref());
-                let null = self
-                    .source
-                    .null
-                    .as_deref()
-                    .or(declared)
-                    .unwrap_or(Format::of(self.source).unwrap_or(self.format).null);
+                let null = self.source.null.as_deref().or(declared).unwrap_or(Format::of(self.source).null);
                 let (frame, rejects) = csv::read(layout, text, self.chunk.first_line, null)?;
                 self.flat(frame, rejects)
             }
@@ -74,8 +69,8 @@ impl Decoder<'_> {
     }
 
     /// The other format that the input looks like, if it has the signs of one.
-    fn likeness(&self) -> Option<&'static str> {
-        Some(recognise(self.chunk).name).filter(|name| ![self.format.name, Format::rows().name].contains(name))
+    fn likeness(&self) -> Option<FormatName> {
+        Some(recognise(self.chunk).name).filter(|name| ![self.format.name, FormatName::Rows].contains(name))
     }
 
     fn with_likeness(&self, error: Error) -> Error {
@@ -156,7 +151,7 @@ impl Decoder<'_> {
     /// Taken for plain upserts, another feed's deletes and old images would become rows.
     fn check_upserts(&self, frame: &Frame) -> Result<()> {
         let SourceConfig { format, op, select, .. } = self.source;
-        let is_upserts = *format == Format::rows().name && op.is_none() && select.is_none();
+        let is_upserts = *format == FormatName::Rows && op.is_none() && select.is_none();
         let is_merged = self.routes.iter().any(|route| route.key.is_some_and(|key| !key.is_empty()));
         let names = frame.columns.iter().map(|column| column.name.as_str());
         match (is_upserts && is_merged).then(|| recognise::of_columns(names)).flatten() {

@@ -9,7 +9,7 @@ use super::{Fields, Format, presets};
 use crate::Result;
 use crate::change::Op;
 use crate::change::position::{self, Step};
-use crate::config::SourceConfig;
+use crate::config::{FormatName, SourceConfig};
 use crate::format::frame::FrameBuilder;
 use crate::format::json::Tape;
 use crate::format::{Changes, Faults, Frame, Guids, Mark};
@@ -20,7 +20,7 @@ pub const FORMAT: Format = Format {
     signs: &[&[DELETED_AT], &[DATA]],
     passes_placeholders: true,
     blind_spots: &[blind_spot!("Airbyte sends no delete for a truncate, or for a row that a refresh no longer finds")],
-    ..Format::named("airbyte")
+    ..Format::named(FormatName::Airbyte)
 };
 
 const DATA: &str = "_airbyte_data";

@@ -5,7 +5,7 @@ use arrow::array::Array;
 use super::{Format, rows};
 use crate::change::Op;
 use crate::change::position::Step;
-use crate::config::SourceConfig;
+use crate::config::{FormatName, SourceConfig};
 use crate::format::collector::{Collector, Event};
 use crate::format::json::Tape;
 use crate::format::{Changes, Faults, Frame};
@@ -15,7 +15,7 @@ pub const FORMAT: Format = Format {
     log: Some(read),
     signs: &[&["operation", "data", "changed_at"]],
     sends_every_column: true,
-    ..Format::named("audit")
+    ..Format::named(FormatName::Audit)
 };
 
 fn read(frame: &Frame, source: &SourceConfig, out: &mut Collector<'_>) -> Result<()> {

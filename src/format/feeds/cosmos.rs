@@ -8,6 +8,7 @@ use super::{Envelopes, Fields, Format, not_an_event, null_position, unknown_oper
 use crate::Result;
 use crate::change::Op;
 use crate::change::position::Step;
+use crate::config::FormatName;
 use crate::format::collector::{Collector, Event};
 use crate::format::decode::Record;
 use crate::format::json::Json;
@@ -17,7 +18,7 @@ pub const FORMAT: Format = Format {
     envelopes: Some(|source| Box::new(Cosmos(Order::of(source)))),
     signs: &[&["metadata.operationType", "metadata.lsn"], &["_rid", "_lsn"], &["_rid", "Documents"]],
     blind_spots: &[blind_spot!("Cosmos DB's latest-version feed sends no deletes")],
-    ..Format::named("cosmos")
+    ..Format::named(FormatName::Cosmos)
 };
 
 /// The service's own properties, some of which change with every write.

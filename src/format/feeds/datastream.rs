@@ -7,6 +7,7 @@ use super::{Envelopes, Format, KeyNames, not_an_event, null_position, unknown_op
 use crate::Result;
 use crate::change::Op;
 use crate::change::position::{Phase, Position, Step};
+use crate::config::FormatName;
 use crate::format::collector::{Collector, Event};
 use crate::format::decode::Record;
 use crate::format::json::{Json, Type};
@@ -18,7 +19,7 @@ pub const FORMAT: Format = Format {
     signs: &[&["source_metadata", "read_method"]],
     sends_every_column: true,
     blind_spots: &[blind_spot!("Datastream sends no event for a truncate")],
-    ..Format::named("datastream")
+    ..Format::named(FormatName::Datastream)
 };
 
 #[derive(Default)]

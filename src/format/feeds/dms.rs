@@ -7,7 +7,7 @@ use super::order::Order;
 use super::{Envelopes, Format, not_an_event, rows, unknown_operation};
 use crate::change::position::{Phase, Position, Step};
 use crate::change::{Op, time};
-use crate::config::SourceConfig;
+use crate::config::{FormatName, SourceConfig};
 use crate::format::collector::{Collector, Event};
 use crate::format::decode::Record;
 use crate::format::frame::Row;
@@ -31,7 +31,7 @@ pub const FORMAT: Format = Format {
         blind_spot!("DMS writes no row to its files for a truncate"),
         blind_spot!("DMS may send null for a large value that an update left alone"),
     ],
-    ..Format::named("dms")
+    ..Format::named(FormatName::Dms)
 };
 
 /// What a file's name says of its place.

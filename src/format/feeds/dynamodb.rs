@@ -12,6 +12,7 @@ use super::{
 use crate::change::Op;
 use crate::change::number::Number;
 use crate::change::position::{Phase, Step};
+use crate::config::FormatName;
 use crate::format::collector::{Collector, Event};
 use crate::format::decode::Record;
 use crate::format::json::Json;
@@ -30,7 +31,7 @@ pub const FORMAT: Format = Format {
         &["Item.*.B"],
     ],
     blind_spots: &[blind_spot!("A full export has no time, so it ranks below every change and deletes nothing")],
-    ..Format::named("dynamodb")
+    ..Format::named(FormatName::Dynamodb)
 };
 
 /// A sign, `0.` and 38 digits. No decimal holds a longer number, so that keeps its exponent.

@@ -63,11 +63,11 @@ use super::{Changes, Context, Faults, Frame};
 use crate::change::Op;
 use crate::change::position::Unordered;
 use crate::change::time::{self, Tz};
-use crate::config::SourceConfig;
-use crate::error::suggest;
+use crate::config::{FormatName, SourceConfig};
 use crate::source::Input;
 use crate::{Error, Result};
 
+/// In the order of [`FormatName`].
 pub(super) const FORMATS: &[Format] = &[
     debezium::FORMAT,
     rows::FORMAT,
@@ -96,7 +96,7 @@ type Fields<'a> = Vec<(Cow<'a, str>, Cell<'a>)>;
 /// A feed comes as envelopes, as flat rows, or as either.
 #[derive(Clone, Copy)]
 pub struct Format {
-    pub name: &'static str,
+    pub name: FormatName,
     /// Makes a reader for the nested records of one chunk.
     pub(super) envelopes: Option<NewEnvelopes>,
     pub(super) flat: Option<ReadFlat>,
@@ -149,7 +149,7 @@ pub trait Envelopes {
 }
 
 impl Format {
-    const fn named(name: &'static str) -> Self {
+    const fn named(name: FormatName) -> Self {
         Self {
             name,
             envelopes: None,
@@ -173,16 +173,13 @@ impl Format {
         &rows::FORMAT
     }
 
-    pub fn of(source: &SourceConfig) -> Result<&'static Self> {
-        FORMATS.iter().find(|format| format.name == source.format).ok_or_else(|| {
-            Error::config(format!("[sources.{}]: unknown format `{}`", source.name, source.format))
-                .hint(suggest(&source.format, FORMATS.iter().map(|format| format.name)))
-        })
+    pub fn of(source: &SourceConfig) -> &'static Self {
+        &FORMATS[source.format as usize]
     }
 
     /// Reads positions and times again from the columns that `rows` leaves in raw. No other format can.
     pub fn reread(&self, frame: Frame, ops: Vec<Op>, source: &SourceConfig) -> Option<Result<(Changes, Faults)>> {
-        (self.name == rows::FORMAT.name).then(|| rows::order(frame, ops, source, Faults::new()))
+        (self.name == FormatName::Rows).then(|| rows::order(frame, ops, source, Faults::new()))
     }
 
     /// Whether text under an unknown extension is JSON whatever it starts with.
@@ -265,4 +262,12 @@ fn write_member(name: Option<&str>, cell: Cell<'_>) -> Result<String> {
         _ => cell.text,
     };
     Ok(name.unwrap_or_default() + &value)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn each_format_is_at_the_place_of_its_name() {
+        assert!(super::FORMATS.iter().enumerate().all(|(place, format)| format.name as usize == place));
+    }
 }

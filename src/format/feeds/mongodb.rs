@@ -8,6 +8,7 @@ use crate::change::Op;
 use crate::change::number::Number;
 use crate::change::position::Step;
 use crate::change::time::{self, Unit};
+use crate::config::FormatName;
 use crate::format::collector::{Collector, Event};
 use crate::format::decode::Record;
 use crate::format::json::{Json, Type};
@@ -17,7 +18,7 @@ use crate::{Error, Result};
 pub const FORMAT: Format = Format {
     envelopes: Some(|source| Box::new(Mongo { order: Order::of(source), key: key() })),
     signs: &[&["operationType", "clusterTime"]],
-    ..Format::named("mongodb")
+    ..Format::named(FormatName::Mongodb)
 };
 
 /// Events that change no document.

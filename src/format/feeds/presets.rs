@@ -4,20 +4,22 @@ use super::Format;
 use super::rows::{self, Defaults};
 use crate::change::Op;
 use crate::change::position::Step;
-use crate::config::SourceConfig;
+use crate::config::{FormatName, SourceConfig};
 use crate::format::{Changes, Context, Faults, Frame, Mark};
 use crate::source::Input;
 use crate::{Error, Result};
 
-pub const FABRIC: Format = Format { flat: Some(fabric), signs: &[&[ROW_MARKER]], ..Format::named("fabric") };
-pub const DELTA_CDF: Format = Format { flat: Some(delta_cdf), signs: &[&[CHANGE_TYPE]], ..Format::named("delta-cdf") };
+pub const FABRIC: Format = Format { flat: Some(fabric), signs: &[&[ROW_MARKER]], ..Format::named(FormatName::Fabric) };
+pub const DELTA_CDF: Format =
+    Format { flat: Some(delta_cdf), signs: &[&[CHANGE_TYPE]], ..Format::named(FormatName::DeltaCdf) };
 pub const FIVETRAN: Format = Format {
     flat: Some(fivetran),
     signs: &[&[SYNCED]],
     blind_spots: &[blind_spot!("Fivetran marks no row as deleted if its connector cannot see deletes")],
-    ..Format::named("fivetran")
+    ..Format::named(FormatName::Fivetran)
 };
-pub const SNOWFLAKE: Format = Format { flat: Some(snowflake), signs: &[&[ACTION]], ..Format::named("snowflake") };
+pub const SNOWFLAKE: Format =
+    Format { flat: Some(snowflake), signs: &[&[ACTION]], ..Format::named(FormatName::Snowflake) };
 
 const ROW_MARKER: &str = "__rowMarker__";
 const CHANGE_TYPE: &str = "_change_type";

@@ -12,12 +12,12 @@ use crate::change::Op;
 use crate::change::position::{Phase, Position, Step, Unordered};
 use crate::change::time::{self, Tz};
 use crate::change::types;
-use crate::config::SourceConfig;
+use crate::config::{FormatName, SourceConfig};
 use crate::format::{Changes, Column, Faults, Frame, Values};
 use crate::source::{Input, fabric};
 
 pub const FORMAT: Format =
-    Format { flat: Some(read), passes_placeholders: true, has_tombstones: true, ..Format::named("rows") };
+    Format { flat: Some(read), passes_placeholders: true, has_tombstones: true, ..Format::named(FormatName::Rows) };
 
 fn read(frame: Frame, source: &SourceConfig, _: &Input) -> Result<(Changes, Faults)> {
     let mut faults = Faults::new();

@@ -3,11 +3,11 @@
 use super::{Format, rows};
 use crate::Result;
 use crate::change::Op;
-use crate::config::SourceConfig;
+use crate::config::{FormatName, SourceConfig};
 use crate::format::{Changes, Context, Faults, Frame};
 use crate::source::Input;
 
-pub const FORMAT: Format = Format { flat: Some(read), ..Format::named("snapshot") };
+pub const FORMAT: Format = Format { flat: Some(read), ..Format::named(FormatName::Snapshot) };
 
 fn read(frame: Frame, source: &SourceConfig, input: &Input) -> Result<(Changes, Faults)> {
     let ops = vec![Op::Read; frame.len()];

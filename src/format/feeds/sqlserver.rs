@@ -11,7 +11,7 @@ use super::{Format, null_position, rows};
 use crate::change::Op;
 use crate::change::number::integer;
 use crate::change::position::{self, Phase, Position, Step};
-use crate::config::SourceConfig;
+use crate::config::{FormatName, SourceConfig};
 use crate::format::typing::Kind;
 use crate::format::{Changes, Column, Faults, Frame, Guids, Mark, Values};
 use crate::source::{Input, folders};
@@ -23,7 +23,7 @@ pub const FORMAT: Format = Format {
     null: "NULL",
     signs: &[&[START, OPERATION]],
     blind_spots: &[blind_spot!("A change table lacks the columns that were added after its capture began")],
-    ..Format::named("sqlserver")
+    ..Format::named(FormatName::Sqlserver)
 };
 
 const START: &str = "__$start_lsn";

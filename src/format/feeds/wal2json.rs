@@ -11,7 +11,7 @@ use super::{Envelopes, Fields, Format, KeyNames, not_an_event, unknown_operation
 use crate::change::Op;
 use crate::change::position::{Position, Step};
 use crate::change::types::{self, DECIMAL_DIGITS_MAX};
-use crate::config::DecimalText;
+use crate::config::{DecimalText, FormatName};
 use crate::format::collector::{Collector, Event};
 use crate::format::decode::Record;
 use crate::format::json::Json;
@@ -28,7 +28,7 @@ pub const FORMAT: Format = Format {
         blind_spot!("wal2json sends NaN and infinity as null, unless `numeric-data-types-as-string` is on"),
         blind_spot!("Version 1 of wal2json's format sends no truncate"),
     ],
-    ..Format::named("wal2json")
+    ..Format::named(FormatName::Wal2json)
 };
 
 #[derive(Default)]

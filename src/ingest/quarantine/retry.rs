@@ -10,7 +10,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::rows::{self, Row};
-use crate::config::SourceConfig;
+use crate::config::{FormatName, SourceConfig};
 use crate::format::excerpt::excerpts;
 use crate::ingest::{Ingest, Sink};
 use crate::lake::{Draft, Lake, Layer, Table};
@@ -53,7 +53,8 @@ impl Ingest<'_> {
             }
         })?;
         waiting.sort_by_key(|(row, _)| row.id);
-        if !waiting.is_empty() && self.source.format == "wal2json" && self.source.position != Some(Vec::new()) {
+        if !waiting.is_empty() && self.source.format == FormatName::Wal2json && self.source.position != Some(Vec::new())
+        {
             return Err(Error::input(
                 "a `wal2json` record takes its position from its transaction, so cannot be read alone",
             )

@@ -71,7 +71,7 @@ impl<'a> Sink<'a> {
         }
         (state.settings, state.key) = (settings, table.key.clone().or(state.key));
         let columns = Columns::of(raw.schema(), &state.inferred);
-        if state.last_arrival > 0 && Format::of(source)?.sends_every_column {
+        if state.last_arrival > 0 && Format::of(source).sends_every_column {
             state.columns.see_stored_columns(columns.iter().map(|known| folded(known.name())));
         }
         Ok(Self {
@@ -174,7 +174,7 @@ impl<'a> Sink<'a> {
     /// Completes the positions that depend on earlier input, and tells the timeline what the events say.
     fn place_changes(&mut self, Piece { changes, input, said, .. }: &mut Piece) -> Result<()> {
         let is_load = |mark: &Mark| matches!(mark, Mark::SnapshotRow(SnapshotRow { stamp: Stamp::File, .. }));
-        let format = Format::of(self.source)?;
+        let format = Format::of(self.source);
         if changes.marks.first().is_some_and(is_load) {
             self.place_load_file(changes, input)?;
         } else if format.has_loads {

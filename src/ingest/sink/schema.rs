@@ -55,7 +55,7 @@ impl Sink<'_> {
                 .map(|old| if has_lost_column { OldValue::Unknown } else { old });
             self.state.columns.see_column(id, &place(point), default);
         }
-        if let Some(copy) = copy.filter(|_| Format::of(self.source).is_ok_and(|format| format.sends_every_column)) {
+        if let Some(copy) = copy.filter(|_| Format::of(self.source).sends_every_column) {
             changes
                 .frame
                 .columns

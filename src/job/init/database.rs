@@ -5,7 +5,7 @@ use std::path::Path;
 use super::keys::Basis;
 use super::{Options, Outline, Table, as_seen_from, unused};
 use crate::config::live::{Server, Url};
-use crate::config::{SourceConfig, TableConfig};
+use crate::config::{FormatName, SourceConfig, TableConfig};
 use crate::source::live::blind_spots;
 use crate::source::live::database::{Address, LOG, Relation};
 use crate::{Error, Result};
@@ -55,7 +55,7 @@ pub fn outline(server: Server, folder: &Path, options: &Options<'_>) -> Result<O
     notes.push("before the first sync, run the SQL that `silt triggers` prints in the database".to_owned());
     let source = SourceConfig {
         name: SOURCE.to_owned(),
-        format: "audit".to_owned(),
+        format: FormatName::Audit,
         url: Some(Url(url)),
         table: Some(LOG.to_owned()),
         ..SourceConfig::default()
@@ -68,7 +68,7 @@ pub fn outline(server: Server, folder: &Path, options: &Options<'_>) -> Result<O
             "grant this user TRIGGER and PROCESS, so that a sync can see a lost trigger and a TRUNCATE".to_owned(),
         );
     }
-    Ok(Outline { format: source.format.clone(), tables, notes, sources: vec![source] })
+    Ok(Outline { format: source.format.to_string(), tables, notes, sources: vec![source] })
 }
 
 fn without_password(mut url: url::Url, notes: &mut Vec<String>) -> String {

@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 use super::names::Group;
 use super::survey::{chunks, decode};
 use crate::Result;
-use crate::config::SourceConfig;
+use crate::config::{FormatName, SourceConfig};
 use crate::format::{Format, Frame};
 use crate::source::snapshots;
 
@@ -18,7 +18,7 @@ const READ_BYTES_MAX: usize = 256 << 20;
 /// of the first one's keys, and a second day of changes does not.
 pub fn are_whole_tables(source: &SourceConfig, folder: &Path) -> Result<bool> {
     let has_log_position = source.position.as_ref().is_some_and(|position| position.first() != source.time.as_ref());
-    if source.format != Format::rows().name || source.op.is_some() || has_log_position {
+    if source.format != FormatName::Rows || source.op.is_some() || has_log_position {
         return Ok(false);
     }
     let (mut keys, mut bytes, mut is_named_so) = (IndexMap::<String, HashSet<String>>::new(), 0, false);

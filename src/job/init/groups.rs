@@ -5,7 +5,7 @@ use indexmap::{IndexMap, IndexSet};
 
 use super::names::{self, Group};
 use super::survey::Feed;
-use crate::format::Format;
+use crate::config::FormatName;
 use crate::source;
 use crate::{Error, Result};
 
@@ -79,7 +79,7 @@ fn have_columns_alike(a: &Feed, b: &Feed) -> bool {
 fn split_off_exports(members: Vec<Member>) -> (Vec<Member>, Vec<Member>) {
     let is_plain = |feed: &Feed| feed.source.op.is_none() && feed.source.position.is_none();
     let is_export =
-        |(group, feed): &Member| feed.source.format == Format::rows().name && group.is_export() && is_plain(feed);
+        |(group, feed): &Member| feed.source.format == FormatName::Rows && group.is_export() && is_plain(feed);
     let has_changes = members.iter().any(|(group, feed)| !group.is_export() && (group.is_changes() || !is_plain(feed)));
     members.into_iter().partition(|member| has_changes && is_export(member))
 }

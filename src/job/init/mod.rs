@@ -18,7 +18,7 @@ use self::hints::Hint;
 use self::keys::Basis;
 use self::survey::Feed;
 use crate::config::live::Url;
-use crate::config::{Config, SourceConfig};
+use crate::config::{Config, FormatName, SourceConfig};
 use crate::format::Format;
 use crate::{Error, Result};
 
@@ -124,7 +124,7 @@ fn outline(feeds: Vec<Feed>, mut notes: Vec<String>, options: &Options<'_>) -> R
                 needs_types,
             });
         }
-        notes.extend(Format::of(&feed.source)?.blind_spots.iter().map(|spot| format!("{source}: {spot}")));
+        notes.extend(Format::of(&feed.source).blind_spots.iter().map(|spot| format!("{source}: {spot}")));
         notes.extend(guesses(&feed.source, options).map(|guesses| format!("{source}: {guesses}")));
         notes.extend(
             feed.initial.map(|initial| format!("{source}: {initial} is taken for an export from before every change")),
@@ -132,7 +132,7 @@ fn outline(feeds: Vec<Feed>, mut notes: Vec<String>, options: &Options<'_>) -> R
         sources.push(SourceConfig { name: source, ..feed.source });
     }
     chooser.finish()?;
-    let format = sources.first().map(|source| source.format.clone()).unwrap_or_default();
+    let format = sources.first().map(|source| source.format.to_string()).unwrap_or_default();
     Ok(Outline { format, tables, notes, sources })
 }
 
@@ -151,7 +151,7 @@ fn guesses(source: &SourceConfig, options: &Options<'_>) -> Option<String> {
             format!("`{name}` is taken for the operation")
         });
     let order = source.position.as_ref().map_or("arrival".to_owned(), |names| format!("`{}`", names.join("`, `")));
-    (source.format == Format::rows().name).then(|| format!("{op}, and {order} orders a key's changes: check both"))
+    (source.format == FormatName::Rows).then(|| format!("{op}, and {order} orders a key's changes: check both"))
 }
 
 /// A name that SQL needs no quotes for, and that is not taken.

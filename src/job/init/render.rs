@@ -1,8 +1,7 @@
 //! The text of the config.
 
 use super::{Outline, Table, WAREHOUSE};
-use crate::config::SourceConfig;
-use crate::format::Format;
+use crate::config::{FormatName, SourceConfig};
 use crate::{Error, Result};
 
 pub fn config(outline: &Outline) -> Result<String> {
@@ -21,12 +20,13 @@ pub fn config(outline: &Outline) -> Result<String> {
 }
 
 fn source(source: &SourceConfig) -> Vec<String> {
-    let mut lines = vec![format!("\n[sources.{}]\nformat = {}", bare(&source.name), quoted(&source.format))];
+    let mut lines =
+        vec![format!("\n[sources.{}]\nformat = {}", bare(&source.name), quoted(&source.format.to_string()))];
     lines.extend(source.path.iter().map(|path| format!("path = {}", quoted(path))));
     lines.extend(source.url.iter().map(|url| format!("url = {}", quoted(&url.0))));
     lines.extend(source.table.iter().map(|table| format!("table = {}", quoted(table))));
     lines.extend(source.columns.iter().map(|names| format!("columns = {}", list(names))));
-    if source.format == Format::rows().name {
+    if source.format == FormatName::Rows {
         let setting = |name: &str, value: Option<String>, meaning: &str, example: &str, unset: &str| match value {
             Some(value) => format!("{name} = {value}  # {meaning}"),
             None => format!("# {name} = {example}  # {meaning}; unset, {unset}"),

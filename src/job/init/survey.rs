@@ -9,7 +9,7 @@ use indexmap::IndexMap;
 use super::names::Group;
 use super::{Options, WAREHOUSE, exports, groups};
 use crate::change::columns::folded;
-use crate::config::{Config, SourceConfig, TableConfig};
+use crate::config::{Config, FormatName, SourceConfig, TableConfig};
 use crate::format::typing::Kind;
 use crate::format::{self, Changes, Decoded, Format, Route, Values};
 use crate::lake::store::Local;
@@ -17,7 +17,6 @@ use crate::lake::{Lake, Layer};
 use crate::source::{self, Chunk, Reading};
 use crate::{Error, Result};
 
-const SNAPSHOT: &str = "snapshot";
 const READ_BYTES_MAX: usize = 512 << 20;
 /// The first files may hold only heartbeats.
 const RECOGNISED_FROM_CHUNKS: usize = 8;
@@ -58,7 +57,7 @@ pub struct Seen {
 /// The sources that a sample needs, and notes for the user.
 pub fn survey(sample: &str, folder: &Path, options: &Options<'_>) -> Result<(Vec<Feed>, Vec<String>)> {
     let mut source = SourceConfig {
-        format: options.format.unwrap_or(Format::rows().name).to_owned(),
+        format: options.format.map_or(Ok(FormatName::Rows), str::parse)?,
         path: Some(sample.to_owned()),
         columns: Some(options.columns.to_vec()).filter(|columns| !columns.is_empty()),
         name: "changes".to_owned(),
@@ -67,9 +66,9 @@ pub fn survey(sample: &str, folder: &Path, options: &Options<'_>) -> Result<(Vec
     if options.format.is_none() {
         let first = chunks(&source, folder)?.take(RECOGNISED_FROM_CHUNKS).map_while(Result::ok);
         let mut likenesses = first.map(|chunk| format::recognise(&chunk).name);
-        source.format = likenesses.find(|name| *name != source.format).map_or(source.format, str::to_owned);
+        source.format = likenesses.find(|name| *name != source.format).unwrap_or(source.format);
     }
-    let format = Format::of(&source)?;
+    let format = Format::of(&source);
     let (mut groups, mut notes, mut bytes) = (IndexMap::<Group, Feed>::new(), Vec::new(), 0);
     let mut first_fault = None;
     for chunk in chunks(&source, folder)? {
@@ -102,7 +101,7 @@ pub fn survey(sample: &str, folder: &Path, options: &Options<'_>) -> Result<(Vec
     for feed in feeds.iter_mut().filter(|feed| options.format.is_none() && feed.initial.is_none()) {
         if exports::are_whole_tables(&feed.source, folder)? {
             feed.source =
-                SourceConfig { format: SNAPSHOT.to_owned(), position: None, time: None, ..feed.source.clone() };
+                SourceConfig { format: FormatName::Snapshot, position: None, time: None, ..feed.source.clone() };
         }
     }
     Ok((feeds, notes))
@@ -113,9 +112,9 @@ pub fn chunks(source: &SourceConfig, folder: &Path) -> Result<impl Iterator<Item
     // A table that has read nothing, and that nothing is written to.
     let nowhere = tempfile::tempdir()?;
     let unread = Lake::new(Arc::new(Local::new(nowhere.path().to_owned()))).open(Layer::Raw, "sample")?;
-    let expects_json = Format::of(source)?.expects_json();
+    let expects_json = Format::of(source).expects_json();
     // A sample is read file by file, whether or not its exports are whole.
-    let format = if source.has_whole_files() { Format::rows().name } else { &source.format }.to_owned();
+    let format = if source.has_whole_files() { FormatName::Rows } else { source.format };
     let reading =
         Reading { source: SourceConfig { format, ..source.clone() }, expects_json, known_columns: Vec::new() };
     let mut reader = source::open(&config, reading, &[Some(&unread)])?;
@@ -143,7 +142,7 @@ pub fn decode(chunk: &mut Chunk, format: &Format, source: &SourceConfig, origins
 /// For plain rows, finds the columns that hold the operation, position and time: the first of the usual names
 /// that every record can be read with.
 fn with_own_columns(mut source: SourceConfig, chunk: &mut Chunk) -> SourceConfig {
-    if source.format != Format::rows().name {
+    if source.format != FormatName::Rows {
         return source;
     }
     let mut adopt = |source: &mut SourceConfig, names: &str, set: fn(&mut SourceConfig, String)| {

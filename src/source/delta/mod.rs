@@ -16,8 +16,8 @@ use serde::{Deserialize, Serialize};
 use self::plan::{Planner, Takes, Version};
 pub use self::upstream::Upstream;
 use super::{Body, Chunk, Input, Reader, Snapshot};
-use crate::config::SourceConfig;
 use crate::config::live::OnGap;
+use crate::config::{FormatName, SourceConfig};
 use crate::lake::{Draft, Table};
 use crate::{Error, ErrorKind, Result};
 
@@ -79,9 +79,9 @@ impl Delta {
         }
         by_bookmark.retain(|from, _| *from != end && !(is_export && from.next_version > 0));
         let is_snapshot = source.has_whole_files() && !is_export;
-        let takes = match source.format.as_str() {
+        let takes = match source.format {
             _ if is_export || is_snapshot => Takes::Table,
-            "delta-cdf" => Takes::Changes,
+            FormatName::DeltaCdf => Takes::Changes,
             _ => Takes::NewRows,
         };
         let planner = Planner { upstream: &upstream, latest: &latest, source, takes };

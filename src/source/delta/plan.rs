@@ -12,7 +12,7 @@ use super::columns::Columns;
 use super::difference::{self, Difference};
 use super::rows::{CHANGE_TYPE, Scan};
 use super::upstream::{Commit, LoggedFile, Upstream};
-use crate::config::SourceConfig;
+use crate::config::{FormatName, SourceConfig};
 use crate::source::parquet::Batches;
 use crate::{Error, Result};
 
@@ -130,7 +130,7 @@ impl Planner<'_> {
     }
 
     fn is_unordered_log(&self) -> bool {
-        self.source.format == "rows" && !self.has_position()
+        self.source.format == FormatName::Rows && !self.has_position()
     }
 
     fn has_position(&self) -> bool {

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use self::database::{Address, Polled};
 use super::{Reader, Reading, Snapshot};
 use crate::config::live::{Server, Url};
-use crate::config::{Config, SourceConfig, TableConfig};
+use crate::config::{Config, FormatName, SourceConfig, TableConfig};
 use crate::lake::Table;
 use crate::{Error, Result};
 
@@ -141,7 +141,7 @@ fn on_own_thread<T: Send>(ask: impl FnOnce() -> Result<T> + Send) -> Result<T> {
 
 /// With `op` or `select`, what is polled is a log, or has other columns than the table that it feeds.
 fn holds_rows(source: &SourceConfig) -> bool {
-    source.format == "rows" && source.op.is_none() && source.select.is_none()
+    source.format == FormatName::Rows && source.op.is_none() && source.select.is_none()
 }
 
 fn is_polled(source: &SourceConfig) -> bool {
@@ -149,7 +149,7 @@ fn is_polled(source: &SourceConfig) -> bool {
 }
 
 fn is_audit(source: &SourceConfig) -> bool {
-    source.format == "audit"
+    source.format == FormatName::Audit
 }
 
 /// The database's name for a table that reads an audit log.

@@ -17,6 +17,7 @@ use super::{Envelopes, Format, KeyNames, connect, not_an_event, null_position, u
 use crate::change::Op;
 use crate::change::position::Step;
 use crate::change::time::Unit;
+use crate::config::FormatName;
 use crate::format::collector::{Collector, Event, Selected};
 use crate::format::decode::{Record, key_row};
 use crate::format::frame::Row;
@@ -35,7 +36,7 @@ pub const FORMAT: Format = Format {
     blind_spots: &[blind_spot!(
         "Debezium sends no truncate unless `skipped.operations=none`, and none at all in flattened records"
     )],
-    ..Format::named("debezium")
+    ..Format::named(FormatName::Debezium)
 };
 
 /// A router that joins several tables in one topic adds this field to their keys.

@@ -11,7 +11,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
 
 use super::registry::{Decoded, Registry};
-use crate::config::{Config, OnError, SourceConfig};
+use crate::config::{Config, FormatName, OnError, SourceConfig};
 use crate::source::avro::Schema;
 use crate::source::live::BASE64_MARK;
 use crate::source::live::pass::Out;
@@ -134,7 +134,7 @@ impl<'a> Lines<'a> {
     fn line(&mut self, message: &BorrowedMessage<'_>) -> Result<Line> {
         match (message.payload(), self.source.op.as_deref()) {
             (Some(_), _) | (None, Some(OP)) => {}
-            (None, None) if self.source.format == "rows" => {
+            (None, None) if self.source.format == FormatName::Rows => {
                 return Err(Error::input("the message is a tombstone, and `op` is not set")
                     .hint(format!("to have tombstones delete their keys, set `op = \"{OP}\"`")));
             }
