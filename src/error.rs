@@ -1,6 +1,7 @@
 //! The one error type. Its message says what went wrong and where; its hint says what to do next.
 
 use std::fmt;
+use std::sync::Arc;
 
 /// The result of anything in this crate that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -29,11 +30,13 @@ pub struct Error {
     kind: ErrorKind,
     message: String,
     hint: Option<String>,
+    /// The library's error that this one was made from.
+    cause: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
-        Self { kind, message: message.to_string(), hint: None }
+        Self { kind, message: message.to_string(), hint: None, cause: None }
     }
 
     pub(crate) fn config(message: impl fmt::Display) -> Self {
@@ -91,7 +94,11 @@ impl fmt::Display for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.cause.as_deref().map(|cause| cause as _)
+    }
+}
 
 impl serde::Serialize for Error {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
@@ -99,21 +106,34 @@ impl serde::Serialize for Error {
     }
 }
 
-/// One of our errors keeps its kind and hint when a library hands it back inside its own.
-fn unwrap_or(kind: ErrorKind, error: &(dyn std::error::Error + 'static)) -> Error {
-    std::iter::successors(Some(error), |error| match error.downcast_ref::<std::io::Error>() {
-        Some(io) => io.get_ref().map(|inner| inner as _),
-        None => error.source(),
-    })
-    .find_map(|cause| cause.downcast_ref::<Error>().cloned())
-    .unwrap_or_else(|| Error::new(kind, error))
+/// One of our errors keeps its kind and hint when a library hands it back inside its own. Any other is of
+/// the `usual` kind for its library, unless a failed read or write lies behind it.
+fn from_cause(usual: ErrorKind, error: impl std::error::Error + Send + Sync + 'static) -> Error {
+    let causes = || {
+        std::iter::successors(Some::<&(dyn std::error::Error + 'static)>(&error), |error| {
+            match error.downcast_ref::<std::io::Error>() {
+                Some(io) => io.get_ref().map(|inner| inner as _),
+                None => error.source(),
+            }
+        })
+    };
+    if let Some(ours) = causes().find_map(|cause| cause.downcast_ref::<Error>()) {
+        return ours.clone();
+    }
+    let kind = match causes().find_map(|cause| cause.downcast_ref::<std::io::Error>()).map(std::io::Error::kind) {
+        // This is how decompressors report damaged data.
+        Some(std::io::ErrorKind::InvalidData | std::io::ErrorKind::InvalidInput) => ErrorKind::Input,
+        Some(_) => ErrorKind::Storage,
+        None => usual,
+    };
+    Error { kind, message: error.to_string(), hint: None, cause: Some(Arc::new(error)) }
 }
 
 macro_rules! from_library {
     ($($library:ty => $kind:ident),* $(,)?) => {$(
         impl From<$library> for Error {
             fn from(error: $library) -> Self {
-                unwrap_or(ErrorKind::$kind, &error)
+                from_cause(ErrorKind::$kind, error)
             }
         }
     )*};
@@ -122,8 +142,8 @@ macro_rules! from_library {
 from_library! {
     std::io::Error => Storage,
     serde_json::Error => Storage,
-    arrow::error::ArrowError => Storage,
-    parquet::errors::ParquetError => Storage,
+    arrow::error::ArrowError => Input,
+    parquet::errors::ParquetError => Input,
     datafusion::error::DataFusionError => Input,
 }
 
@@ -141,5 +161,30 @@ pub(crate) fn suggest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) 
         Some(name) if distance(name) <= (word.len() / 3).max(1) => format!("did you mean `{name}`?"),
         Some(_) => format!("choose from {}", known.join(", ")),
         None => "there are none to choose from".to_owned(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::error::Error as _;
+
+    use arrow::error::ArrowError;
+    use parquet::errors::ParquetError;
+
+    use super::*;
+
+    #[test]
+    fn only_a_failed_read_or_write_is_worth_another_try() {
+        let timeout = || std::io::Error::from(std::io::ErrorKind::TimedOut);
+        assert_eq!(Error::from(ArrowError::CastError("x".into())).kind(), ErrorKind::Input);
+        assert_eq!(Error::from(ParquetError::General("bad footer".into())).kind(), ErrorKind::Input);
+        assert_eq!(Error::from(ArrowError::from(timeout())).kind(), ErrorKind::Storage);
+        assert_eq!(Error::from(ParquetError::from(timeout())).kind(), ErrorKind::Storage);
+    }
+
+    #[test]
+    fn the_cause_is_kept() {
+        let error = Error::from(ArrowError::DivideByZero).at("a.csv").hint("mend it");
+        assert!(matches!(error.source().unwrap().downcast_ref(), Some(ArrowError::DivideByZero)));
     }
 }
