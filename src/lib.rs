@@ -51,7 +51,8 @@ mod source;
 pub use {arrow, datafusion};
 
 pub use self::error::{Error, ErrorKind, Result};
-pub use self::job::{Project, Report, TableReport};
+pub use self::ingest::quarantine::Rejects;
+pub use self::job::{OldKey, Project, Rebuild, Report, TableReport};
 pub use self::merge::Counts;
-pub use self::query::verify::Difference;
+pub use self::query::verify::{ColumnDifference, Difference, Mismatch};
 pub use self::raw::drift::SchemaChange;

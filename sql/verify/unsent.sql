@@ -28,7 +28,7 @@ writes AS (
     WHERE op <> 'd'
 )
 SELECT {{each whole: #, }}
-    {{each partial: coalesce(last_value(#) IGNORE NULLS OVER so_far, digest_of(CAST(NULL AS INT))) AS #, }}
+    {{each partial: coalesce(last_value(#) IGNORE NULLS OVER so_far, {{stand_in}}(CAST(NULL AS INT))) AS #, }}
     op, log_position, changed_at, ordinal
 FROM writes
 WINDOW so_far AS (PARTITION BY lineage ORDER BY ordinal ROWS UNBOUNDED PRECEDING)

@@ -69,6 +69,15 @@ pub enum Command {
         /// Try the quarantined records again, in place of new input
         #[arg(long, conflicts_with = "stdin")]
         retry_rejected: bool,
+        /// Take quarantined records out of quarantine for good, in place of reading new input
+        #[arg(long, conflicts_with_all = ["stdin", "retry_rejected"])]
+        dismiss_rejected: bool,
+        /// Dismiss only the record with this id; may be repeated
+        #[arg(long, value_name = "N", requires = "dismiss_rejected")]
+        id: Vec<i64>,
+        /// Dismiss only the records from this file; may be repeated
+        #[arg(long, value_name = "FILE", requires = "dismiss_rejected")]
+        input: Vec<String>,
     },
     /// Apply unapplied raw events to the current and history tables
     #[command(after_help = "Example:\n  silt merge --dry-run")]
@@ -105,6 +114,9 @@ pub enum Command {
         /// First take the events with this _batch_id out of raw
         #[arg(long, value_name = "N")]
         drop_batch: Option<i64>,
+        /// After a change of `key`, what the old one was, where raw does not show it
+        #[arg(long, value_name = "WAS")]
+        old_key: Option<crate::OldKey>,
     },
     /// Compact, expire and vacuum now
     #[command(after_help = "Example:\n  silt maintain --retain 2d")]

@@ -19,7 +19,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser};
 
 use self::arguments::{Arguments, Command, Tables};
-use crate::{Error, ErrorKind, Project, Report, Result};
+use crate::{Error, ErrorKind, Project, Rebuild, Rejects, Report, Result};
 
 /// Runs the command in the process's arguments.
 pub fn main() -> ExitCode {
@@ -41,25 +41,30 @@ fn run(arguments: &Arguments) -> Result<ExitCode> {
         )
     };
     let on = |tables: &Tables| open()?.only(&tables.table);
+    let of_source = |tables: &Tables, source: &Option<String>| match source {
+        Some(source) => on(tables)?.only_source(source),
+        None => on(tables),
+    };
     let report = match &arguments.command {
         Command::Sync { tables, accept_deletes } => on(tables)?.accepting_deletes(*accept_deletes).sync(),
         Command::Resync { table, from, accept_deletes } => {
             open()?.only(&[table])?.accepting_deletes(*accept_deletes).resync(from.as_deref())?
         }
-        Command::Ingest { tables, source, retry_rejected: true, .. } => {
-            operations::retry_rejected(on(tables)?, source.as_deref())?
+        Command::Ingest { tables, source, retry_rejected: true, .. } => of_source(tables, source)?.retry_rejected(),
+        Command::Ingest { tables, source, dismiss_rejected: true, id, input, .. } => {
+            of_source(tables, source)?.dismiss_rejected(&Rejects { ids: id.clone(), inputs: input.clone() })?
         }
         Command::Ingest { tables, source: Some(source), stdin: Some(_), .. } => {
             on(tables)?.ingest_stream(source, "standard input", std::io::stdin().lock())?
         }
-        Command::Ingest { tables, source: Some(source), .. } => on(tables)?.only_source(source)?.ingest(),
-        Command::Ingest { tables, .. } => on(tables)?.ingest(),
+        Command::Ingest { tables, source, .. } => of_source(tables, source)?.ingest(),
         Command::Merge { tables, dry_run: true } => on(tables)?.dry_run()?,
         Command::Merge { tables, .. } => on(tables)?.merge(),
         Command::Verify { tables, against: Some(export) } => on(tables)?.verify_against(export)?,
         Command::Verify { tables, .. } => on(tables)?.verify(),
-        Command::Rebuild { tables, drop_batch: Some(batch) } => on(tables)?.drop_batch(*batch)?,
-        Command::Rebuild { tables, .. } => on(tables)?.rebuild(),
+        &Command::Rebuild { ref tables, drop_batch, old_key } => {
+            on(tables)?.rebuild_with(Rebuild { drop_batch, old_key })?
+        }
         Command::Maintain { tables, retain } => on(tables)?.maintain(retain.map(|retain| *retain)),
         Command::Operations(command) => return operations::run(command, open()?, arguments.json),
         Command::Triggers(options) => return triggers::run(options, &arguments.config).map(|()| ExitCode::SUCCESS),

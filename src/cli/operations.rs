@@ -9,7 +9,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::arguments::Tables;
 use crate::job::operations::{Scheduler, TableStatus};
-use crate::{Project, Report, Result};
+use crate::{Project, Result};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -58,13 +58,6 @@ pub fn run(command: &Command, project: Project, json: bool) -> Result<ExitCode> 
         }
         Command::Erase { table, key } => Ok(super::finish(&project.only(&[table])?.erase(key)?, json)),
     }
-}
-
-pub fn retry_rejected(project: Project, source: Option<&str>) -> Result<Report> {
-    Ok(match source {
-        Some(source) => project.only_source(source)?.retry_rejected(),
-        None => project.retry_rejected(),
-    })
 }
 
 fn schedule(project: Project, metrics: Option<&str>, json: bool) -> Result<ExitCode> {

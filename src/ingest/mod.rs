@@ -6,6 +6,7 @@
 
 mod amend;
 mod columns;
+pub mod comparable;
 pub mod erased;
 mod fit;
 mod neighbours;
@@ -17,7 +18,7 @@ mod reshape;
 mod sink;
 mod snapshot;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use rayon::prelude::*;
 
@@ -64,8 +65,6 @@ pub struct Summary {
 pub struct Ingested {
     pub raw: Table,
     pub events: u64,
-    /// The source columns that those events had.
-    pub columns: BTreeSet<String>,
 }
 
 /// How a pass over a reader makes sense of its chunks.
@@ -136,10 +135,6 @@ impl<'a> Ingest<'a> {
         Ok(())
     }
 
-    pub fn read_exports(&mut self) {
-        self.read_exports_of(0..self.sinks.len());
-    }
-
     fn read_exports_of(&mut self, places: impl IntoIterator<Item = usize>) {
         for place in places {
             let Ok(sink) = &self.sinks[place] else { continue };
@@ -203,12 +198,16 @@ impl<'a> Ingest<'a> {
     }
 
     fn take_in(&mut self, decoded: DecodedChunk, feed: Feed<'_>) {
-        let DecodedChunk { chunk, pieces, mut rejects, unrouted } = decoded;
+        let DecodedChunk { chunk, mut pieces, mut rejects, mut unrouted } = decoded;
+        // A table that is not in this run will take its events in its own.
+        let is_elsewhere = |table: &&TableConfig| {
+            table.source == self.source.name && !self.sinks.iter().flatten().any(|sink| sink.table.name == table.name)
+        };
+        let others = || self.config.tables.values().filter(is_elsewhere).map(Route::new);
+        unrouted.retain(|origin, _| !others().any(|route| route.takes(origin, &[])));
         unrouted.into_iter().for_each(|(origin, events)| *self.summary.unrouted.entry(origin).or_default() += events);
         rejects.sort_by_key(|reject| reject.line);
-        let names: Vec<Option<&str>> =
-            self.sinks.iter().map(|sink| sink.as_ref().ok().map(|sink| sink.table.name.as_str())).collect();
-        for reject in self.quarantine.take(&chunk, rejects, &names, *feed.role != Role::Changes) {
+        for reject in self.quarantine.take(&chunk, rejects, &mut pieces, &self.sinks, *feed.role != Role::Changes) {
             let place = format!("{}:{}", chunk.input.name, reject.line);
             let error = reject
                 .error
@@ -229,8 +228,16 @@ impl<'a> Ingest<'a> {
         let read = read
             .and_then(|()| self.quarantine.commit(self.sinks.iter().flatten().next().map(|sink| sink.raw().lake())));
         let read = read.map(|rejected| self.summary.rejected = rejected);
-        let commit = |sink: Result<Sink<'_>>| sink.and_then(|sink| read.clone().and_then(|()| sink.commit()));
-        (self.sinks.into_par_iter().map(commit).collect(), self.summary)
+        let commit = |sink: Result<Sink<'_>>| {
+            let sink = sink.and_then(|sink| read.clone().map(|()| sink))?;
+            let (table, batch, cut_lines) = (sink.table, sink.place().batch, sink.cut_lines.clone());
+            let ingested = sink.commit()?;
+            let notes = self.quarantine.drop_mended(&table.name, &ingested.raw, batch, &cut_lines)?;
+            Ok((ingested, notes))
+        };
+        let results: Vec<Result<_>> = self.sinks.into_par_iter().map(commit).collect();
+        self.summary.notes.extend(results.iter().flatten().flat_map(|(_, notes)| notes.clone()));
+        (results.into_iter().map(|result| result.map(|(ingested, _)| ingested)).collect(), self.summary)
     }
 }
 

@@ -1,22 +1,27 @@
 //! Keeping bad records in `rejected.<source>`.
 
+mod mended;
+mod place;
 mod record;
 mod retry;
 mod rows;
 
 use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::sync::Arc;
 
+pub use self::place::Place;
 use self::record::Record;
 pub use self::retry::settle;
 use self::rows::Row;
-pub use self::rows::{forget_records, holds_records, waiting_for};
-use super::erased;
+pub use self::rows::{Rejects, dismiss, forget_records, holds_records, waiting_for};
+use super::prepare::Prepared;
+use super::{Sink, erased};
 use crate::config::{Config, FormatName, OnError, SourceConfig};
-use crate::format::Reject;
 use crate::format::excerpt::{Excerpt, excerpts};
+use crate::format::{Changes, Context, Reject};
 use crate::lake::{self, Lake, Layer, Table};
-use crate::source::Chunk;
+use crate::source::{Chunk, Input};
 use crate::{Error, Result};
 
 /// Past either of these in one run, the fault is in the config or the feed and not in single records.
@@ -31,6 +36,10 @@ pub struct Quarantine {
     hides_values: bool,
     /// The run is a retry, so a record that is already stored is stored again under a new id.
     is_retry: bool,
+    /// In a retry, the places of the records that are still to come, each in a chunk of its own.
+    retrying: VecDeque<BTreeMap<String, Place>>,
+    /// By table and then by path, the files that were read again with other content.
+    rewritten: BTreeMap<String, BTreeMap<String, Arc<Input>>>,
     rows: Vec<Row>,
     bytes: usize,
 }
@@ -43,23 +52,54 @@ impl Quarantine {
             tables: tables().map(|table| table.name.clone()).collect(),
             hides_values: tables().any(|table| table.hides_columns()),
             is_retry: false,
+            retrying: VecDeque::new(),
+            rewritten: BTreeMap::new(),
             rows: Vec::new(),
             bytes: 0,
         }
     }
 
-    /// Returns the rejects that are not kept, and so stop their tables. `tables` names each table that is still going.
-    pub fn take(
+    /// Sees each chunk before its tables do. Returns the rejects that are not kept, and so stop their tables.
+    pub(super) fn take(
         &mut self,
         chunk: &Chunk,
-        rejects: Vec<Reject>,
-        tables: &[Option<&str>],
+        mut rejects: Vec<Reject>,
+        pieces: &mut [(usize, Result<Prepared>)],
+        sinks: &[Result<Sink<'_>>],
         is_export: bool,
     ) -> Vec<Reject> {
+        let name = |table: usize| sinks[table].as_ref().ok().map(|sink| &sink.table.name);
+        if chunk.input.is_rewritten {
+            for name in chunk.tables.iter().filter_map(|&table| name(table)) {
+                self.rewritten.entry(name.clone()).or_default().insert(chunk.input.path.clone(), chunk.input.clone());
+            }
+        }
+        let retried = self.retrying.pop_front();
+        if let Some(places) = &retried {
+            for (table, piece) in pieces.iter_mut() {
+                let (Ok(prepared), Some(name)) = (piece.as_mut(), name(*table)) else { continue };
+                if let Err(error) = place::restore(&mut prepared.changes, places.get(name)) {
+                    rejects.push(Reject { line: chunk.first_line, error, table: Some(*table) });
+                    prepared.changes = Changes::empty(Context::None);
+                }
+            }
+        }
         if rejects.is_empty() || (self.source.on_error == OnError::Stop && !self.is_retry) {
             return rejects;
         }
-        match self.keep(chunk, &rejects, tables, is_export) {
+        let place_in = |table: usize, line: u64| {
+            let sink = sinks[table].as_ref().ok()?;
+            let place = match &retried {
+                Some(places) => places.get(&sink.table.name).copied(),
+                None => {
+                    let own = pieces.iter().filter(|(own, _)| *own == table).flat_map(|(_, piece)| piece);
+                    let before = own.map(|piece| piece.changes.frame.lines.partition_point(|&other| other < line));
+                    Some(sink.place().after(before.sum()))
+                }
+            };
+            Some((sink.table.name.clone(), place))
+        };
+        match self.keep(chunk, &rejects, place_in, is_export) {
             Ok(()) => Vec::new(),
             Err(reason) => {
                 let hint = format!("mend it and run again; it cannot be quarantined, as {}", reason.message());
@@ -68,8 +108,15 @@ impl Quarantine {
         }
     }
 
-    /// Keeps all of a chunk's rejects, or says why it keeps none.
-    fn keep(&mut self, chunk: &Chunk, rejects: &[Reject], tables: &[Option<&str>], is_export: bool) -> Result<()> {
+    /// Keeps all of a chunk's rejects, or says why it keeps none. `place_in` gives a table's name, if it is still
+    /// going, and the place that a line would have had in it.
+    fn keep(
+        &mut self,
+        chunk: &Chunk,
+        rejects: &[Reject],
+        place_in: impl Fn(usize, u64) -> Option<(String, Option<Place>)>,
+        is_export: bool,
+    ) -> Result<()> {
         if is_export || self.source.has_whole_files() {
             return Err(Error::input("a file that is a whole table must be read whole"));
         }
@@ -88,13 +135,20 @@ impl Quarantine {
             else {
                 return Err(Error::input("it has no line of its own"));
             };
-            if let Entry::Vacant(place) = rows.entry(reject.line) {
-                let record = if self.hides_values { Record::default() } else { Record::of(body, &chunk.input)? };
-                place.insert(Row::new(&chunk.input.name, reject.line, reject.error.message(), record));
+            let turn = self.rows.len() + rows.len();
+            let row = match rows.entry(reject.line) {
+                Entry::Occupied(row) => row.into_mut(),
+                Entry::Vacant(row) => {
+                    let record = if self.hides_values { Record::default() } else { Record::of(body, &chunk.input)? };
+                    row.insert(Row::new(&chunk.input, reject.line, reject.error.message(), record))
+                }
+            };
+            let tables = reject.table.as_ref().map_or(&chunk.tables[..], std::slice::from_ref);
+            for (name, place) in tables.iter().filter_map(|&table| place_in(table, reject.line)) {
+                let place = place.map(|place| if self.is_retry { place } else { place.in_turn(turn) });
+                row.places.extend(place.map(|place| (name.clone(), place)));
+                row.tables.insert(name);
             }
-            let places = reject.table.as_ref().map_or(&chunk.tables[..], std::slice::from_ref);
-            let names = places.iter().filter_map(|&place| tables[place]).map(str::to_owned);
-            rows.entry(reject.line).and_modify(|row| row.tables.extend(names));
         }
         self.bytes += rows.values().map(|row| row.record.bytes()).sum::<usize>();
         self.rows.extend(rows.into_values().filter(|row| !row.tables.is_empty()));
@@ -120,9 +174,10 @@ impl Quarantine {
     fn add_to(&self, rejected: &Table) -> Result<u64> {
         let mut new: indexmap::IndexMap<&str, Row> = indexmap::IndexMap::new();
         for row in &self.rows {
-            new.entry(&row.digest).or_insert_with(|| row.clone()).tables.extend(row.tables.iter().cloned());
+            new.entry(&row.digest).or_insert_with(|| row.clone()).absorb(row);
         }
         let mut draft = rejected.draft()?;
+        let mut is_edited = false;
         if self.is_retry {
             let again: HashMap<&str, BTreeSet<String>> =
                 new.iter().map(|(digest, row)| (*digest, row.tables.clone())).collect();
@@ -130,15 +185,22 @@ impl Quarantine {
                 row.tables.retain(|table| !again.get(row.digest.as_str()).is_some_and(|again| again.contains(table)))
             })?;
         } else {
+            let mut has_repeats = false;
             rows::for_each_head(rejected, |stored| {
                 if let Some(row) = new.get_mut(stored.digest.as_str()) {
                     row.tables.retain(|table| !stored.tables.contains(table));
+                    has_repeats = true;
                 }
             })?;
+            // It is this reading that gives the record's neighbours their places.
+            let move_on = |stored: &mut Row| {
+                stored.places.extend(new.get(stored.digest.as_str()).into_iter().flat_map(|row| row.places.clone()))
+            };
+            is_edited = has_repeats && rows::edit(&mut draft, move_on)?;
         }
         let new: Vec<Row> = new.into_values().filter(|row| !row.tables.is_empty()).collect();
         let count = new.len() as u64;
-        if count > 0 {
+        if count > 0 || is_edited {
             rows::append(&mut draft, new)?;
             draft.commit("WRITE")?;
         }

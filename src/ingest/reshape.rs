@@ -1,6 +1,6 @@
 //! Bringing a raw table into line with changed settings, or taking a batch out of it, for `rebuild`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray};
@@ -15,26 +15,46 @@ use super::piece::by_arrival;
 use super::prepare::{Plan, long_positions};
 use crate::change::columns::{self as ours, folded};
 use crate::change::position::{self, Phase};
-use crate::change::{Op, unsent};
-use crate::config::{Mask, SourceConfig, TableConfig};
-use crate::format::typing::Evidence;
-use crate::format::{Changes, Faults, Format, Frame, Route, Values};
-use crate::lake::{Fragment, Table};
+use crate::change::{Op, types, unsent};
+use crate::config::{DecimalText, Mask, SourceConfig, TableConfig};
+use crate::format::typing::{Cells, Evidence, Kind};
+use crate::format::{Changes, Column, Faults, Format, Frame, Route, Values, local};
+use crate::lake::{Draft, Fragment, Table};
 use crate::raw::mask::{self, Masker};
 use crate::raw::timeline::Placement;
 use crate::raw::{RawState, Settings, source_fields};
 use crate::raw::{column, spelling, with_own_columns};
 use crate::{Error, Result};
 
-/// Commits nothing if there is nothing to change.
-pub fn reshape(raw: &mut Table, table: &TableConfig, source: &SourceConfig, drop_batch: Option<i64>) -> Result<()> {
+const TYPE_HINT: &str = "give the column a type that holds it in `types`, and say how it is written, as in \
+    \"timestamp(ms)\" and \"decimal(12,2,base64)\", or with the source's `dates` and `decimal`";
+
+/// Commits nothing if there is nothing to change. Where one key takes the place of another, `rekey` is the last
+/// step, and is given the state as it is and as it was.
+pub fn reshape(
+    raw: &mut Table,
+    table: &TableConfig,
+    source: &SourceConfig,
+    drop_batch: Option<i64>,
+    rekey: impl FnOnce(&mut Draft, &mut RawState, &RawState) -> Result<()>,
+) -> Result<()> {
     let (mut state, settings) = (RawState::of(raw)?, Settings::of_raw(table, source)?);
+    let was = state.clone();
     let old = std::mem::replace(&mut state.settings, settings.clone());
     let changed = settings.differences(&old);
     if drop_batch.is_none() && (changed.is_empty() || state.last_arrival == 0) {
         return Ok(());
     }
+    if changed.contains("format") && !changed.contains("epochs") {
+        return Err(Error::stopped(
+            "raw holds positions in the old `format`, which the new one's cannot be compared with",
+        )
+        .hint("to change feeds, also add the time of the change to `epochs`"));
+    }
     state.key = table.key.clone().or(state.key);
+    let [old_key, key] = [&was, &state]
+        .map(|state| state.key.iter().flatten().map(|name| table.column_id(name)).collect::<BTreeSet<_>>());
+    let is_rekeyed = old_key != key && !old_key.is_empty() && !key.is_empty();
     let mut draft = raw.draft()?.keyed_by(&state.stored_key(table, raw.schema()).unwrap_or_default());
     if let Some(batch) = drop_batch {
         let holders = holders_of(raw, batch)?;
@@ -44,11 +64,12 @@ pub fn reshape(raw: &mut Table, table: &TableConfig, source: &SourceConfig, drop
         draft.transform(&holders, raw.schema(), raw.schema(), others)?;
         state.timeline.copies.forget_batch(batch);
     }
-    if changed.iter().any(|name| !["from", "format"].contains(name)) {
-        let masked = stored_masks(table, &old, &settings, raw)?;
+    if changed.iter().any(|name| *name != "from") {
+        let masked = stored_masks(table, &old, &settings)?;
         check_names_and_units(table, source, &old, &settings, raw)?;
-        let plan =
-            Plan { key: state.key.clone(), has_key: true, masked, ..Plan::new(table, source, Masker::of(table)?) };
+        // Events that lack a new key may yet get it from their rows.
+        let key = state.key.clone().filter(|_| !is_rekeyed);
+        let plan = Plan { key, has_key: true, masked, ..Plan::new(table, source, Masker::of(table)?) };
         let (were_inferred, stay_inferred) = (state.inferred.clone(), still_inferred(&state, table, raw.schema()));
         let rework = Rework {
             plan,
@@ -56,7 +77,9 @@ pub fn reshape(raw: &mut Table, table: &TableConfig, source: &SourceConfig, drop
             stay_inferred: &stay_inferred,
             format: Format::of(source),
             placement: state.timeline.placement(&source.epochs)?,
-            reread: changed.contains("position") || changed.contains("time"),
+            // A new feed's settings say nothing of the old one's events, which stay in their epoch.
+            new_position: changed.contains("position") && !changed.contains("format"),
+            new_time: changed.contains("time") && !changed.contains("format"),
         };
         let stored = with_own_columns(source_fields(raw.schema()).map(|field| field.as_ref().clone()), raw);
         let schema = rework.apply(&RecordBatch::new_empty(stored.clone()))?.schema();
@@ -71,12 +94,9 @@ pub fn reshape(raw: &mut Table, table: &TableConfig, source: &SourceConfig, drop
         draft.set_key(&state.stored_key(table, &schema).unwrap_or_default());
         draft.transform(&draft.files(), &stored, &schema, |rows| rework.apply(&rows))?;
         draft.set_schema(schema);
-    } else if changed.contains("format") {
-        return Err(cannot(
-            "raw holds positions in the old `format`, which the new one's cannot be compared with",
-            raw,
-        )
-        .hint("to change feeds, also add the time of the change to `epochs`"));
+        if is_rekeyed {
+            rekey(&mut draft, &mut state, &was)?;
+        }
     }
     (state.edition, state.origin) = (
         raw.next_version(),
@@ -106,11 +126,14 @@ fn holders_of(raw: &Table, batch: i64) -> Result<Vec<Arc<crate::lake::DataFile>>
     }
 }
 
-fn cannot(reason: &str, raw: &Table) -> Error {
-    Error::stopped(reason).hint(format!(
-        "undo the change; or, if all the input is still there, delete {} and run `silt ingest` and `silt rebuild`",
-        raw.locate()
-    ))
+/// The way out where raw no longer has a column's values as they came.
+fn fetch_again(table: &TableConfig, column: &str) -> String {
+    match table.lists(table.key.iter().flatten(), column) {
+        true => "give the table a new name, since the column is in its key".to_owned(),
+        false => {
+            format!("put `{column}` in `exclude` and rebuild, then take it out, rebuild again and run `silt resync`")
+        }
+    }
 }
 
 fn by_column(table: &TableConfig, settings: &Settings, name: &str) -> BTreeMap<String, Value> {
@@ -119,7 +142,7 @@ fn by_column(table: &TableConfig, settings: &Settings, name: &str) -> BTreeMap<S
 }
 
 /// The masks that stored columns have been through, unless the new settings would need their values back.
-fn stored_masks(table: &TableConfig, old: &Settings, new: &Settings, raw: &Table) -> Result<BTreeMap<String, Mask>> {
+fn stored_masks(table: &TableConfig, old: &Settings, new: &Settings) -> Result<BTreeMap<String, Mask>> {
     let masks: BTreeMap<String, Mask> = Option::deserialize(old.get("mask"))?.unwrap_or_default();
     for (column, &was) in masks.iter().filter(|(column, _)| !table.lists(&table.exclude, column)) {
         let same_type = old.get("types").get(column) == new.get("types").get(table.column_id(column));
@@ -131,7 +154,8 @@ fn stored_masks(table: &TableConfig, old: &Settings, new: &Settings, raw: &Table
             },
             _ => "was masked before it was stored, so its mask or key cannot be undone",
         };
-        return Err(cannot(&format!("`{column}` {reason}"), raw));
+        return Err(Error::stopped(format!("`{column}` {reason}"))
+            .hint(format!("undo the change; or {}", fetch_again(table, column))));
     }
     Ok(masks)
 }
@@ -150,13 +174,21 @@ fn check_names_and_units(
             .and_then(|name| name.split_once(" in ").or(name.split_once(',').filter(|_| connect)))
             .map(|(_, rest)| rest.to_owned())
     };
-    for (column, old_type) in &old_types {
-        if reading(old_type).zip(new_types.get(column).and_then(reading)).is_some_and(|(old, new)| old != new) {
-            return Err(cannot(
-                &format!("`{column}` was read with another unit or scale, and raw holds the result"),
-                raw,
-            ));
-        }
+    for (column, old_type) in old_types.iter().filter(|(column, _)| !table.lists(&table.exclude, column)) {
+        let is_read_otherwise =
+            reading(old_type).zip(new_types.get(column).and_then(reading)).is_some_and(|(old, new)| old != new);
+        let Some(setting) = table.setting_for(&table.types, column).filter(|_| is_read_otherwise) else { continue };
+        let name = types::name(&setting.data_type);
+        let keep = match (setting.unit, setting.decimal_text) {
+            (Some(_), _) => format!("rebuild with \"{name}\" first, and then with the unit"),
+            // Only base64 leaves the place of the point to the setting.
+            (None, Some(DecimalText::Digits)) => continue,
+            (None, _) => format!("rebuild with \"{},digits)\"", name.trim_end_matches(')')),
+        };
+        return Err(Error::stopped(format!(
+            "`{column}` was read with another unit or scale, and raw holds the result"
+        ))
+        .hint(format!("if the stored values are right, {keep}; if not, {}", fetch_again(table, column))));
     }
     let named = table.mask.keys().chain(table.types.keys()).chain(table.key.iter().flatten()).chain(&table.exclude);
     let stored = || source_fields(raw.schema()).map(|field| field.name());
@@ -189,7 +221,8 @@ struct Rework<'a> {
     stay_inferred: &'a BTreeMap<String, Evidence>,
     format: &'a Format,
     placement: Placement,
-    reread: bool,
+    new_position: bool,
+    new_time: bool,
 }
 
 impl Rework<'_> {
@@ -202,6 +235,7 @@ impl Rework<'_> {
         let mut faults = Faults::new();
         let (positions, times) = self.order(rows, &changes, &mut faults)?;
         faults.extend(long_positions(&positions));
+        check_stored(rows, &faults, "undo the change to the config")?;
         let table = self.plan.table;
         for column in &mut changes.frame.columns {
             // A new type or mask is given the text that ingest would have given it.
@@ -215,16 +249,24 @@ impl Rework<'_> {
                 }
                 let printed = evidence.print(stored)?;
                 column.values = Values::Cells(spelling::restore(rows, &column.name, &printed)?, None);
+            } else if let Values::Typed(array) = &column.values
+                && let Some(text) = array.as_string_opt::<i32>()
+                && table
+                    .setting_for(&table.types, &column.name)
+                    .is_some_and(|setting| setting.data_type != *array.data_type())
+                && !self.plan.masked.contains_key(&folded(&column.name))
+            {
+                let kind = if self.plan.source.decimal.is_some() { Kind::Bare } else { Kind::Text };
+                let cells = Column::of_cells(column.name.clone(), Cells::of_text(text.clone(), kind), None);
+                let mut alone = Frame { columns: vec![cells], lines: changes.frame.lines.clone() };
+                local::rewrite(&mut alone, self.plan.source, &[])?;
+                *column = alone.columns.remove(0);
             }
         }
         changes.frame.columns = self.plan.shape(changes.frame.columns, self.format, &mut faults)?.0;
+        check_stored(rows, &faults, TYPE_HINT)?;
         self.plan.find_null_keys(&changes, self.plan.key.as_deref().unwrap_or_default(), &mut faults)?;
-        if let Some((row, fault)) = faults.into_iter().next() {
-            let line = column(rows, ours::LINE)?.as_primitive::<Int64Type>().value(row);
-            return Err(fault
-                .at(format!("the stored event from {}:{line}", text(ours::INPUT)?.value(row)))
-                .hint("undo the change to the config"));
-        }
+        check_stored(rows, &faults, "undo the change, or name other columns in `key`")?;
         let stored_name = |name: &str| {
             let id = self.plan.table.column_id(name);
             changes
@@ -266,32 +308,39 @@ impl Rework<'_> {
     fn order(&self, rows: &RecordBatch, changes: &Changes, faults: &mut Faults) -> Result<(StringArray, Vec<i64>)> {
         let (source, stored) = (self.plan.source, column(rows, ours::POSITION)?.as_string::<i32>());
         let mut times = column(rows, ours::CHANGED_AT)?.as_primitive::<TimestampMicrosecondType>().values().to_vec();
-        let mut given = stored.clone();
-        if self.reread {
-            let (read, read_faults) =
-                self.format.reread(changes.frame.clone(), changes.ops.clone(), source).ok_or_else(|| {
-                    Error::stopped(format!(
-                        "raw does not keep the fields that `position` and `time` name in `{}` events",
-                        source.format
-                    ))
-                    .hint("undo the change, or give the table a new name so that it reads its input from the start")
-                })??;
-            let in_export = |row: usize| position::is_in(stored.value(row), Phase::Export);
-            faults.extend(read_faults.into_iter().filter(|(row, _)| !in_export(*row)));
-            given = (0..read.len())
-                .map(|row| {
-                    if in_export(row) {
-                        Some(stored.value(row))
-                    } else {
-                        read.positions.is_valid(row).then(|| read.positions.value(row))
-                    }
-                })
-                .collect();
-            (0..read.len())
-                .filter(|&row| !in_export(row) && read.times.is_valid(row))
-                .for_each(|row| times[row] = read.times.value(row));
+        if !self.new_position && !self.new_time {
+            return Ok((stored.clone(), times));
         }
+        let (read, read_faults) =
+            self.format.reread(changes.frame.clone(), changes.ops.clone(), source).ok_or_else(|| {
+                Error::stopped(format!(
+                    "raw does not keep the fields that `position` and `time` name in `{}` events",
+                    source.format
+                ))
+                .hint("undo the change, or give the table a new name so that it reads its input from the start")
+            })??;
+        let said = column(rows, ours::SNAPSHOT)?;
+        if let Some(row) = (0..read.len()).find(|&row| self.new_position && said.is_valid(row)) {
+            let fault = Error::stopped("it is of a resync, which was placed by the old `position`");
+            check_stored(rows, &vec![(row, fault)], "undo the change, or drop the resync and take another afterwards")?;
+        }
+        let is_copied = |row: usize| position::is_in(stored.value(row), Phase::Export) || said.is_valid(row);
+        faults.extend(read_faults.into_iter().filter(|(row, _)| !is_copied(*row)));
+        for row in (0..read.len()).filter(|&row| !is_copied(row) && read.times.is_valid(row)) {
+            times[row] = read.times.value(row);
+        }
+        let given = read.positions.iter().zip(stored).enumerate();
+        let given = given.map(|(row, (new, old))| if self.new_position && !is_copied(row) { new } else { old });
         let arrivals = column(rows, ours::ARRIVAL)?.as_primitive::<Int64Type>().values().iter().copied();
-        Ok((by_arrival(&given, arrivals), times))
+        Ok((by_arrival(&given.collect(), arrivals), times))
     }
+}
+
+/// Fails at the first fault, with `hint` in place of its own: a stored event cannot be mended as a record can.
+fn check_stored(rows: &RecordBatch, faults: &Faults, hint: &str) -> Result<()> {
+    let Some((row, fault)) = faults.first() else { return Ok(()) };
+    let integer = |name| column(rows, name).map(|array| array.as_primitive::<Int64Type>().value(*row));
+    let (input, line) = (column(rows, ours::INPUT)?.as_string::<i32>().value(*row), integer(ours::LINE)?);
+    let hint = format!("{hint}; to take the event's whole batch out, add `--drop-batch {}`", integer(ours::BATCH_ID)?);
+    Err(fault.clone().at(format!("the stored event from {input}:{line}")).hint(hint))
 }

@@ -15,6 +15,7 @@ use std::sync::Arc;
 
 use datafusion::prelude::SessionContext;
 
+pub use self::rebuild::{OldKey, Rebuild};
 pub use self::report::{Report, TableReport};
 use crate::cluster::{self, Workers};
 use crate::config::{Config, TableConfig};

@@ -2,32 +2,34 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::Schema;
-
 use super::{Project, Report, TableReport, derived_layers};
-use crate::config::{SourceConfig, TableConfig};
-use crate::ingest::{Ingest, Ingested};
+use crate::config::TableConfig;
+use crate::ingest::comparable::Comparable;
 use crate::lake::store::{Local, wait};
-use crate::lake::{self, Lake, Layer, Table};
+use crate::lake::{self, Lake, Layer};
 use crate::merge::{Applied, Shape};
-use crate::query::verify;
-use crate::raw::{RawState, Settings, source_fields};
+use crate::query::Means;
+use crate::query::verify::{self, ColumnDifference, Difference, Mismatch};
+use crate::raw::{RawState, Settings};
 use crate::source::live;
 use crate::{Error, Result};
+
+const SHOWN_CHARS_MAX: usize = 60;
 
 impl Project {
     /// Recomputes each table from raw and compares. A table that differs fails.
     pub fn verify(&self) -> Report {
         self.for_each_table(|table, report, _| {
             for &layer in derived_layers(table) {
-                let differences = lake::retry(|| self.verify_layer(table, layer))?;
+                let mut differences = lake::retry(|| self.verify_layer(table, layer))?;
+                hide(&mut differences, |name| table.hides(name));
                 report.differences.insert(layer.name(), differences);
             }
             verdict(report, "a replay of raw", &format!("run `silt rebuild --table {}`", table.name))
         })
     }
 
-    fn verify_layer(&self, table: &TableConfig, layer: Layer) -> Result<Vec<verify::Difference>> {
+    fn verify_layer(&self, table: &TableConfig, layer: Layer) -> Result<Vec<Difference>> {
         let (stored, raw) = (self.lake.open(layer, &table.name)?, self.lake.open(Layer::Raw, &table.name)?);
         self.check_raw_is_there(table, &raw)?;
         let (source, state) = (self.config.source_of(table), RawState::of(&raw)?);
@@ -51,92 +53,78 @@ impl Project {
         if self.tables().len() != 1 {
             return Err(Error::config("an export is of one table").hint("name it with `--table`"));
         }
-        // A path on the command line starts where the user is, and not at the config.
-        let export = if export.contains("://") || live::names_table(export) {
-            export.to_owned()
-        } else {
-            std::path::absolute(export)?.display().to_string()
-        };
+        let export = super::export_path(export)?;
         Ok(self.for_each_table(|table, report, _| {
             let current = self.lake.open(Layer::Current, &table.name)?;
             if !current.exists() {
                 return Err(Error::stopped("the table has no rows yet").hint("run `silt sync`"));
             }
-            let (folder, key, memory_bytes) =
-                (tempfile::tempdir()?, Applied::of(&current)?.key, self.config.memory_bytes());
-            let Ingested { raw: rows, columns, .. } = self.read_export(
-                &export,
-                table,
-                &current,
-                &key,
-                Lake::new(Arc::new(Local::new(folder.path().to_owned()))),
-            )?;
-            let columns: Vec<String> = columns.into_iter().chain(key.clone()).collect();
-            let differences =
-                wait(async move { verify::against_export(&rows, &columns, &current, &key, memory_bytes).await })??;
+            // Under a mask that has not been applied yet, the table's values would be shown in clear.
+            let (raw, source) = (self.lake.open(Layer::Raw, &table.name)?, self.config.source_of(table));
+            self.check_raw_is_there(table, &raw)?;
+            Settings::of_raw(table, source)?.check_against(&RawState::of(&raw)?.settings, &table.name)?;
+            let (folder, key) = (tempfile::tempdir()?, Applied::of(&current)?.key);
+            let scratch = Lake::new(Arc::new(Local::new(folder.path().to_owned()))).open(Layer::Raw, &table.name)?;
+            let rows = Comparable::read(&export, &self.config, table, current.schema(), &key, &scratch)?;
+            let (schema, means) = (current.schema().clone(), Means { cluster: None, ..self.means() });
+            let mut differences = wait(async move { verify::against_export(&rows, &current, &key, means).await })??;
+            // A column that only the export has may be a hidden one under another name.
+            hide(&mut differences, |name| {
+                table.hides(name) || (table.hides_columns() && schema.fields().find(name).is_none())
+            });
             report.differences.insert(Layer::Current.name(), differences);
-            verdict(
-                report,
-                // A URL may hold a password.
-                if live::names_table(&export) { "its source" } else { &export },
-                "check the `types` of that key's columns; if they are right and the source was at rest, events are missing: take a new snapshot",
-            )
+            // A URL may hold a password.
+            let (standard, from) = match live::names_table(&export) {
+                true => ("its source", ""),
+                false => (export.as_str(), " --from EXPORT"),
+            };
+            let hint = format!(
+                "if a whole column differs, set its type or unit in `types` and run `silt rebuild`; \
+                 otherwise, if the source was at rest, run `silt resync --table {}{from}`",
+                table.name
+            );
+            verdict(report, standard, &hint)
         }))
-    }
-
-    /// An export goes through the same renames, masks and types as the feed, into a raw table of its own.
-    fn read_export(
-        &self,
-        path: &str,
-        table: &TableConfig,
-        current: &Table,
-        key: &[String],
-        scratch: Lake,
-    ) -> Result<Ingested> {
-        let mut typed = scratch.open(Layer::Raw, &table.name)?.draft()?;
-        typed.set_schema(Arc::new(Schema::new(source_fields(current.schema()).cloned().collect::<Vec<_>>())));
-        // An excluded column is compared with nothing, so the export may have it or not.
-        let state = RawState {
-            excluded: table.exclude.iter().map(|name| table.column_id(name)).collect(),
-            ..RawState::default()
-        };
-        state.save(&mut typed)?;
-        let (rename, mask, exclude) = (table.rename.clone(), table.mask.clone(), table.exclude.clone());
-        // A value is hashed as its type prints it. Other columns take their types from the table.
-        let mut types = table.types.clone();
-        types.retain(|name, _| table.lists(table.mask.keys(), name));
-        let as_export = TableConfig {
-            name: table.name.clone(),
-            key: Some(key.to_vec()),
-            initial: Some(path.to_owned()),
-            rename,
-            mask,
-            exclude,
-            types,
-            ..TableConfig::default()
-        };
-        let source = SourceConfig { path: None, on_error: Default::default(), ..self.config.source_of(table).clone() };
-        let mut ingest =
-            Ingest::new(&self.config, &source, vec![(&as_export, typed.commit("WRITE"))], self.show_progress);
-        ingest.read_exports();
-        // The usual way out of a clash of types would hide the very difference that was found.
-        ingest.commit(Ok(())).0.remove(0).map_err(|error| match error.next_step() {
-            Some(step) if step.contains("silt rebuild") => {
-                error.hint("give the column the export's type in `types`, with a unit if the feed counts, as in \"timestamp(ms)\", then run `silt rebuild`")
-            }
-            _ => error,
-        })
     }
 }
 
+fn hide(differences: &mut [Difference], is_hidden: impl Fn(&str) -> bool) {
+    let columns = differences.iter_mut().flat_map(|difference| &mut difference.columns);
+    columns.filter(|column| is_hidden(&column.column)).for_each(|column| column.examples.clear());
+}
+
 fn verdict(report: &TableReport, standard: &str, hint: &str) -> Result<()> {
-    let found = report.differences.iter().flat_map(|(layer, differences)| {
-        differences.iter().map(move |difference| {
-            format!("\n  {layer}: {} {}, such as key {}", difference.keys, difference.kind, difference.example)
-        })
-    });
-    match found.collect::<String>() {
-        found if found.is_empty() => Ok(()),
-        found => Err(Error::stopped(format!("the table differs from {standard}{found}")).hint(hint)),
+    let mut lines = Vec::new();
+    for (layer, differences) in &report.differences {
+        for Difference { keys, kind, example, columns } in differences {
+            lines.push(format!("  {layer}: {keys} {kind}, such as key {example}"));
+            for ColumnDifference { column, rows, examples } in columns {
+                let (noun, hidden) = (
+                    if *rows == 1 { "row" } else { "rows" },
+                    if examples.is_empty() { " (values hidden)" } else { "" },
+                );
+                lines.push(format!("    `{column}` in {rows} {noun}{hidden}"));
+                lines.extend(examples.iter().map(describe));
+            }
+        }
     }
+    match lines.is_empty() {
+        true => Ok(()),
+        false => Err(Error::stopped(format!("the table differs from {standard}\n{}", lines.join("\n"))).hint(hint)),
+    }
+}
+
+/// Long values are cut down to the place where they first differ.
+fn describe(Mismatch { key, stored, expected }: &Mismatch) -> String {
+    let pairs = stored.iter().zip(expected).flat_map(|(stored, expected)| stored.chars().zip(expected.chars()));
+    let alike = pairs.take_while(|(stored, expected)| stored == expected).count();
+    let show = |value: &Option<String>| {
+        let Some(value) = value else { return "null".to_owned() };
+        let length = value.chars().count();
+        let start = if length > SHOWN_CHARS_MAX { alike.saturating_sub(SHOWN_CHARS_MAX / 2) } else { 0 };
+        let part: String = value.chars().skip(start).take(SHOWN_CHARS_MAX).collect();
+        let dots = |is_cut| if is_cut { "..." } else { "" };
+        format!("{}{part:?}{}", dots(start > 0), dots(start + SHOWN_CHARS_MAX < length))
+    };
+    format!("      key {key} has {}, and should have {}", show(stored), show(expected))
 }

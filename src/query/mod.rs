@@ -8,6 +8,7 @@ mod literals;
 mod own_tables;
 mod prune;
 mod scan;
+pub mod script;
 pub mod serve;
 pub mod statement;
 pub mod template;

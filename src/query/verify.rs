@@ -1,33 +1,26 @@
 //! Checking a table against its definition in `sql/verify`, which shares no code with the fold, or
 //! against an export of its source.
+//!
+//! Rows are compared by digests. Only if some differ does a second pass carry their values along, to show them.
 
-use std::hash::Hasher;
-use std::sync::Arc;
-
-use arrow::array::{AsArray, Int64Array, RecordBatch};
-use arrow::datatypes::{DataType, Field, Int64Type};
-use datafusion::logical_expr::{ColumnarValue, ScalarUDF, Signature, SimpleScalarUDF, Volatility};
-use datafusion::prelude::{SessionConfig, SessionContext};
+use arrow::array::AsArray;
+use arrow::datatypes::Int64Type;
+use futures::TryStreamExt;
 use serde::Serialize;
-use siphasher::sip::SipHasher13;
 
 use super::Means;
-use super::scan::Scan;
+use super::script::{Script, alias, unsent_test, value_of};
 use super::template::Template;
 use crate::Result;
-use crate::change::bytes::{ByteColumn, hash_value};
 use crate::change::columns::{self as ours, quoted};
 use crate::change::{types, unsent};
+use crate::ingest::comparable::{Comparable, misfit_column};
 use crate::lake::Table;
 use crate::merge::{Applied, Shape};
-use crate::raw::source_fields;
 
-/// Each sort in the definition sets some memory aside before it starts.
-const MEMORY_BYTES_MIN: usize = 512 << 20;
-/// Enough for every part of a query on a cluster to have several.
-const BUCKETS: u64 = 1021;
 const TRACKED: &str = "tracked_values";
 const UNTRACKED: &str = "untracked_values";
+const EXAMPLES_MAX: usize = 3;
 
 /// Keys whose rows are wrong in one way.
 #[derive(Clone, Debug, Serialize)]
@@ -39,18 +32,50 @@ pub struct Difference {
     pub keys: u64,
     /// One of them.
     pub example: String,
+    /// For `differ`, the columns that do.
+    pub columns: Vec<ColumnDifference>,
 }
 
-struct Check {
-    context: SessionContext,
-    template: Template,
-    steps: usize,
+/// A column that has other values than it should.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct ColumnDifference {
+    /// Its name in the table.
+    pub column: String,
+    /// How many rows have another value in it.
+    pub rows: u64,
+    /// The first few of them, or none if its values are hidden.
+    pub examples: Vec<Mismatch>,
+}
+
+/// One key's two values of a column, as text. `None` is null.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Mismatch {
+    /// The key's parts, with commas between them.
+    pub key: String,
+    /// What the table holds.
+    pub stored: Option<String>,
+    /// What the replay or the export holds.
+    pub expected: Option<String>,
 }
 
 /// Compares a current or history table with a replay of the raw events that it has applied.
 pub async fn against_raw(raw: &Table, stored: &Table, shape: &Shape, means: Means) -> Result<Vec<Difference>> {
+    let mut differences = differences(&replay(raw, stored, shape, &means, false).await?).await?;
+    if let Some(differing) = differences.iter_mut().find(|difference| difference.kind == "differ") {
+        let names = shape.file_schema.fields().iter().map(|field| field.name());
+        let names = names.filter(|name| !shape.key_names.contains(name));
+        differing.columns = columns(&replay(raw, stored, shape, &means, true).await?, names).await?;
+    }
+    Ok(differences)
+}
+
+/// Defines `expected` and `stored`. With `in_full`, each column is there by itself, as JSON text.
+async fn replay(raw: &Table, stored: &Table, shape: &Shape, means: &Means, in_full: bool) -> Result<Script> {
     let fields = shape.values.fields();
-    let mut check = Check::new(means, [("raw", raw), ("target", stored)])?;
+    let mut check = Script::new(means, &[("raw", raw), ("target", stored)])?;
+    let stand_in = if in_full { "json_of" } else { "digest_of" };
     let unsent_sets = check.run("SELECT DISTINCT _unsent FROM raw WHERE _unsent IS NOT NULL").await?;
     let unsent_sets: Vec<&str> =
         unsent_sets.iter().flat_map(|batch| batch.column(0).as_string::<i32>()).flatten().collect();
@@ -60,15 +85,15 @@ pub async fn against_raw(raw: &Table, stored: &Table, shape: &Shape, means: Mean
     };
     // Values are only ever compared, so digests stand for them: two for all those that always travel together.
     let (apart, together): (Vec<usize>, Vec<usize>) =
-        (0..fields.len()).partition(|place| is_key(place) || is_partial(place));
+        (0..fields.len()).partition(|place| in_full || is_key(place) || is_partial(place));
     let values = |table: &Table, are_events: bool| {
         let own = |place: &usize| {
             let (value, name) = (value_of(table, &fields[*place]), alias(*place));
             let is_unsent = || unsent_test(fields[*place].name(), shape.null_keeps.contains(place));
             match (is_key(place), are_events) {
                 (true, _) => format!("{value} AS {name}, "),
-                (false, true) => format!("CASE WHEN NOT {} THEN digest_of({value}) END AS {name}, ", is_unsent()),
-                (false, false) => format!("digest_of({value}) AS {name}, "),
+                (false, true) => format!("CASE WHEN NOT {} THEN {stand_in}({value}) END AS {name}, ", is_unsent()),
+                (false, false) => format!("{stand_in}({value}) AS {name}, "),
             }
         };
         let shared = |(name, tracked): (&str, bool)| {
@@ -105,9 +130,13 @@ pub async fn against_raw(raw: &Table, stored: &Table, shape: &Shape, means: Mean
         .with_list("column", with_digests(&|_| true, &[TRACKED, UNTRACKED]))
         .with_list("key", with_digests(&is_key, &[]))
         .with_list("tracked", with_digests(&|place| shape.tracked.contains(place), &[TRACKED]))
-        .with_list("partial", with_digests(&|place| !is_key(place), &[]))
-        .with_list("whole", with_digests(&is_key, &[TRACKED, UNTRACKED]))
-        .with_list("compared", with_digests(&|_| true, &[TRACKED, UNTRACKED]).into_iter().chain(own))
+        .with_list("partial", with_digests(&|place| !is_key(place) && is_partial(place), &[]))
+        .with_list("whole", with_digests(&|place| is_key(place) || !is_partial(place), &[TRACKED, UNTRACKED]))
+        .with_list("compared", with_digests(&|_| true, &[TRACKED, UNTRACKED]).into_iter().chain(own.clone()))
+        .with_list("row", with_digests(&is_key, if shape.is_history { &[ours::POSITION] } else { &[] }))
+        .with_list("printed", with_digests(&|place| !is_key(place), &[]))
+        .with_list("plain", own)
+        .with("stand_in", stand_in)
         .with("soft_deletes", shape.soft_deletes)
         .with("applies_truncates", shape.applies_truncates)
         .with("applies_snapshot_ends", shape.applies_snapshot_ends);
@@ -125,7 +154,7 @@ pub async fn against_raw(raw: &Table, stored: &Table, shape: &Shape, means: Mean
     {
         check.step(include_str!("../../sql/verify/cuts.sql")).await?;
     }
-    if !apart.iter().all(is_key) {
+    if apart.iter().any(|place| !is_key(place) && is_partial(place)) {
         check.step(include_str!("../../sql/verify/unsent.sql")).await?;
     }
     let definition = if shape.is_history {
@@ -134,129 +163,99 @@ pub async fn against_raw(raw: &Table, stored: &Table, shape: &Shape, means: Mean
         include_str!("../../sql/verify/current.sql")
     };
     check.view("expected", &check.template.fill(definition)).await?;
-    check.differences().await
+    Ok(check)
 }
 
 /// Compares the current table with an export, on the columns that the export has.
 pub async fn against_export(
-    export: &Table,
-    columns: &[String],
+    export: &Comparable,
     current: &Table,
     key: &[String],
-    memory_bytes: usize,
+    means: Means,
 ) -> Result<Vec<Difference>> {
-    let mut check = Check::new(Means { memory_bytes, cluster: None }, [("export", export), ("target", current)])?;
-    let fields: Vec<_> = source_fields(export.schema()).filter(|field| columns.contains(field.name())).collect();
-    let renamed = |table: &Table| {
-        fields
-            .iter()
-            .enumerate()
-            .map(|(place, field)| format!("{} AS {}, ", value_of(table, field), alias(place)))
-            .collect::<String>()
-    };
+    let mut differences = differences(&side_by_side(export, current, key, &means, false).await?).await?;
+    if let Some(differing) = differences.iter_mut().find(|difference| difference.kind == "differ") {
+        let names = export.columns.keys().filter(|name| !key.contains(name));
+        differing.columns = columns(&side_by_side(export, current, key, &means, true).await?, names).await?;
+    }
+    Ok(differences)
+}
+
+/// Defines `expected` and `stored`. With `in_full`, each column is there by itself, as text.
+async fn side_by_side(
+    export: &Comparable,
+    current: &Table,
+    key: &[String],
+    means: &Means,
+    in_full: bool,
+) -> Result<Script> {
+    let mut check = Script::new(means, &[("export", &export.rows), ("target", current)])?;
+    let (mut keys, mut others) = (Vec::new(), Vec::new());
+    for (place, name) in export.columns.keys().enumerate() {
+        if key.contains(name) { keys.push(alias(place)) } else { others.push(alias(place)) }
+    }
     let live = if current.schema().fields().find(ours::DELETED).is_some() { "NOT _deleted" } else { "true" };
-    check.view("expected", &format!("SELECT {}true AS present FROM export", renamed(export))).await?;
-    check.view("stored", &format!("SELECT {}true AS present FROM target WHERE {live}", renamed(current))).await?;
+    for (view, from, table) in
+        [("expected", "export", &export.rows), ("stored", &format!("target WHERE {live}"), current)]
+    {
+        let (mut texts, mut digested) = (String::new(), String::new());
+        for (place, (name, column)) in export.columns.iter().enumerate() {
+            let mut value = value_of(table, &column.field);
+            for null in &column.like_null {
+                value = format!("nullif({value}, '{null}')");
+            }
+            let misfit = if view == "expected" { quoted(&misfit_column(name)) } else { "CAST(NULL AS VARCHAR)".into() };
+            match in_full || key.contains(name) {
+                true => texts += &format!("coalesce(as_text({value}), {misfit}) AS {}, ", alias(place)),
+                false => digested += &format!("{value}, {misfit} IS NULL, "),
+            }
+        }
+        check.view(view, &format!("SELECT {texts}digest_of({digested}true) AS digest FROM {from}")).await?;
+    }
     check.template = Template::default()
-        .with_list("compared", (0..fields.len()).map(alias))
-        .with_list("key", (0..fields.len()).filter(|&place| key.contains(fields[place].name())).map(alias));
-    check.differences().await
+        .with_list("compared", keys.iter().cloned().chain(["digest".to_owned()]))
+        .with_list("row", keys.clone())
+        .with_list("key", keys)
+        .with_list("plain", others);
+    Ok(check)
 }
 
-fn alias(place: usize) -> String {
-    format!("c{place}")
-}
-
-/// A column in the type of `field`. Nested values are compared as text.
-fn value_of(table: &Table, field: &Field) -> String {
-    let column = table.schema().fields().find(field.name()).map_or_else(|| "NULL".to_owned(), |_| quoted(field.name()));
-    match field.data_type() {
-        nested if nested.is_nested() => format!("as_text({column})"),
-        plain => format!("arrow_cast({column}, '{plain}')"),
+async fn differences(check: &Script) -> Result<Vec<Difference>> {
+    let mut differences = Vec::new();
+    for batch in check.run(&check.template.fill(include_str!("../../sql/verify/differences.sql"))).await? {
+        let (kinds, examples) = (types::to_text(batch.column(0))?, types::to_text(batch.column(2))?);
+        let counts = batch.column(1).as_primitive::<Int64Type>().values().iter().enumerate();
+        differences.extend(counts.map(|(row, &keys)| Difference {
+            kind: kinds.value(row).to_owned(),
+            keys: keys as u64,
+            example: examples.value(row).to_owned(),
+            columns: Vec::new(),
+        }));
     }
+    Ok(differences)
 }
 
-/// The functions that the definition needs besides DataFusion's own.
-pub fn functions() -> [ScalarUDF; 3] {
-    [as_text(), hash_function("digest_of", u64::MAX), hash_function("bucket_of", BUCKETS)]
-}
-
-fn hash_function(name: &str, modulus: u64) -> ScalarUDF {
-    let hash = move |arguments: &[ColumnarValue]| {
-        let arrays = ColumnarValue::values_to_arrays(arguments)?;
-        let columns = arrays.iter().map(ByteColumn::new).collect::<Result<Vec<_>>>()?;
-        let of_row = |row| {
-            let mut hasher = SipHasher13::new();
-            columns.iter().for_each(|column| hash_value(&mut hasher, column.get(row)));
-            (hasher.finish() % modulus) as i64
-        };
-        Ok(ColumnarValue::Array(Arc::new(Int64Array::from_iter_values((0..arrays[0].len()).map(of_row)))))
-    };
-    let signature = Signature::variadic_any(Volatility::Immutable);
-    SimpleScalarUDF::new_with_signature(name, signature, DataType::Int64, Arc::new(hash)).into()
-}
-
-/// Arrow casts no struct to text, and casts the lists `['a, b']` and `['a', 'b']` to the same.
-fn as_text() -> ScalarUDF {
-    let convert = |arguments: &[ColumnarValue]| {
-        Ok(ColumnarValue::Array(Arc::new(types::to_text(&ColumnarValue::values_to_arrays(arguments)?[0])?)))
-    };
-    let signature = Signature::any(1, Volatility::Immutable);
-    SimpleScalarUDF::new_with_signature("as_text", signature, DataType::Utf8, Arc::new(convert)).into()
-}
-
-fn unsent_test(column: &str, null_keeps: bool) -> String {
-    let listed = format!(
-        "strpos(',' || replace(_unsent, '{}', '') || ',', ',{},') > 0",
-        unsent::ONLY,
-        column.replace('\'', "''")
-    );
-    let is_null = if null_keeps { format!(" OR (_op = 'u' AND {} IS NULL)", quoted(column)) } else { String::new() };
-    format!("(coalesce(({listed}) <> starts_with(_unsent, '{}'), false){is_null})", unsent::ONLY)
-}
-
-impl Check {
-    fn new(means: Means, tables: [(&str, &Table); 2]) -> Result<Self> {
-        let context = super::bare_session(
-            Means { memory_bytes: means.memory_bytes.max(MEMORY_BYTES_MIN), ..means },
-            SessionConfig::new(),
-        )?;
-        functions().into_iter().for_each(|function| context.register_udf(function));
-        for (name, table) in tables {
-            context.register_table(name, Arc::new(Scan::of(table.clone())))?;
+/// `names` are those of the `printed` columns and then the `plain` ones.
+async fn columns(check: &Script, names: impl Iterator<Item = &String>) -> Result<Vec<ColumnDifference>> {
+    let mut columns: Vec<_> =
+        names.map(|name| ColumnDifference { column: name.clone(), rows: 0, examples: Vec::new() }).collect();
+    let mut pairs = check.stream(&check.template.fill(include_str!("../../sql/verify/columns.sql"))).await?;
+    while let Some(batch) = pairs.try_next().await? {
+        let keys = types::to_text(batch.column(0))?;
+        for (column, sides) in columns.iter_mut().zip(batch.columns()[1..].chunks(2)) {
+            let (expected, stored) = (types::to_text(&sides[0])?, types::to_text(&sides[1])?);
+            for row in (0..batch.num_rows()).filter(|&row| expected.value(row) != stored.value(row)) {
+                column.rows += 1;
+                if column.examples.len() < EXAMPLES_MAX {
+                    column.examples.push(Mismatch {
+                        key: keys.value(row).to_owned(),
+                        stored: serde_json::from_str(stored.value(row))?,
+                        expected: serde_json::from_str(expected.value(row))?,
+                    });
+                }
+            }
         }
-        Ok(Self { context, template: Template::default(), steps: 0 })
     }
-
-    async fn run(&self, sql: &str) -> Result<Vec<RecordBatch>> {
-        Ok(self.context.sql(sql).await?.collect().await?)
-    }
-
-    async fn view(&self, name: &str, sql: &str) -> Result<()> {
-        self.context.register_table(name, self.context.sql(sql).await?.into_view())?;
-        Ok(())
-    }
-
-    /// Defines a view over the step before it.
-    async fn step(&mut self, sql: &str) -> Result<()> {
-        self.steps += 1;
-        let name = format!("step_{}", self.steps);
-        self.view(&name, &self.template.fill(sql)).await?;
-        self.template = self.template.clone().with("previous", name);
-        Ok(())
-    }
-
-    async fn differences(&self) -> Result<Vec<Difference>> {
-        let mut differences = Vec::new();
-        for batch in self.run(&self.template.fill(include_str!("../../sql/verify/differences.sql"))).await? {
-            let (kinds, examples) = (types::to_text(batch.column(0))?, types::to_text(batch.column(2))?);
-            let counts = batch.column(1).as_primitive::<Int64Type>().values().iter().enumerate();
-            differences.extend(counts.map(|(row, &keys)| Difference {
-                kind: kinds.value(row).to_owned(),
-                keys: keys as u64,
-                example: examples.value(row).to_owned(),
-            }));
-        }
-        Ok(differences)
-    }
+    columns.retain(|column| column.rows > 0);
+    Ok(columns)
 }

@@ -11,6 +11,7 @@ mod interfaces;
 mod layout;
 mod live;
 mod operations;
+mod recovery;
 mod resync;
 mod snapshots;
 mod support;

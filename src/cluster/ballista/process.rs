@@ -18,7 +18,7 @@ use datafusion_proto::protobuf::{LogicalPlanNode, PhysicalPlanNode};
 use super::{Client, MESSAGE_BYTES_MAX, step};
 use crate::cluster::order::Lakes;
 use crate::lake::store;
-use crate::query::verify;
+use crate::query::script;
 use crate::{Error, Result};
 
 const HEARTBEAT_SECONDS: u64 = 1;
@@ -122,7 +122,7 @@ fn bind(address: SocketAddr) -> Result<TcpListener> {
 fn session(settings: SessionConfig) -> datafusion::error::Result<SessionState> {
     let mut state = default_session_builder(settings)?;
     datafusion_functions_json::register_all(&mut state)?;
-    for function in verify::functions() {
+    for function in script::functions() {
         state.register_udf(Arc::new(function))?;
     }
     Ok(state)

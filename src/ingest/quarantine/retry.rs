@@ -12,14 +12,12 @@ use serde::{Deserialize, Serialize};
 use super::rows::{self, Row};
 use crate::config::{FormatName, SourceConfig};
 use crate::format::excerpt::excerpts;
-use crate::ingest::{Ingest, Sink};
+use crate::ingest::{Ingest, Sink, UNREAD};
 use crate::lake::{Draft, Lake, Layer, Table};
 use crate::source::{self, Body, Chunk, Input, Listing, Reader, Reading};
 use crate::{Error, ErrorKind, Result};
 
 const PROPERTY: &str = "silt.retried";
-/// No table can have this name, so it has read nothing.
-const UNREAD: &str = ".unread";
 
 /// A raw table's bookmark in the rejected table.
 #[derive(Clone, Default, Deserialize, Serialize)]
@@ -58,7 +56,9 @@ impl Ingest<'_> {
             return Err(Error::input(
                 "a `wal2json` record takes its position from its transaction, so cannot be read alone",
             )
-            .hint("put a mended copy of the whole transaction in the input"));
+            .hint(
+                "put a mended copy of the whole transaction in the input, then run `silt ingest --dismiss-rejected`",
+            ));
         }
 
         let stored = waiting.iter().map(|(row, _)| row.record.restore(&row.input)).collect::<Result<Vec<_>>>()?;
@@ -70,6 +70,7 @@ impl Ingest<'_> {
             match stored.or_else(|| originals.remove(&(row.input.clone(), row.line))) {
                 Some((input, body)) => {
                     let input = Arc::new(input);
+                    self.quarantine.retrying.push_back(row.places);
                     chunks.push(Chunk { input, first_line: row.line, body, tables: places.into(), size: 1 });
                 }
                 None => self.quarantine.rows.push(row),

@@ -1,6 +1,6 @@
 //! The rejected table: one row for each bad record, which names the tables that still lack it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, LazyLock};
 
 use arrow::array::RecordBatch;
@@ -9,10 +9,12 @@ use chrono::{DateTime, Utc};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::place::Place;
 use super::record::Record;
 use crate::Result;
 use crate::change::types;
 use crate::lake::{DataFile, Draft, Table};
+use crate::source::Input;
 
 /// The highest id ever given out.
 const IDS: &str = "silt.rejectIds";
@@ -23,7 +25,7 @@ static SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| {
         "rejected_at" => Field::new(name, types::timestamptz(), true),
         _ => Field::new(name, DataType::Utf8, true),
     };
-    let names = ["id", "tables", "digest", "rejected_at", "input", "line", "error", "record", "form"];
+    let names = ["id", "tables", "digest", "rejected_at", "input", "line", "error", "record", "form", "file", "places"];
     Arc::new(Schema::new(names.map(field).to_vec()))
 });
 
@@ -41,6 +43,19 @@ pub struct Row {
     error: String,
     #[serde(flatten)]
     pub record: Record,
+    /// The input's path below the source's folder, which is the same wherever a run is started.
+    file: Option<String>,
+    /// By table. Format version 1 kept none.
+    #[serde(serialize_with = "print", deserialize_with = "parse")]
+    pub places: BTreeMap<String, Place>,
+}
+
+fn print<S: Serializer>(places: &BTreeMap<String, Place>, serializer: S) -> Result<S::Ok, S::Error> {
+    serde_json::json!(places).to_string().serialize(serializer)
+}
+
+fn parse<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<String, Place>, D::Error> {
+    serde_json::from_str(&String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
 }
 
 fn join<S: Serializer>(names: &BTreeSet<String>, serializer: S) -> Result<S::Ok, S::Error> {
@@ -52,10 +67,21 @@ fn split<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeSet<String>,
 }
 
 impl Row {
-    pub fn new(input: &str, line: u64, error: &str, record: Record) -> Self {
-        let mut row = Self { input: input.to_owned(), line, error: error.to_owned(), record, ..Self::default() };
+    pub fn new(input: &Input, line: u64, error: &str, record: Record) -> Self {
+        let (input, file) = (input.name.clone(), Some(input.path.clone()).filter(|path| !path.is_empty()));
+        let mut row = Self { input, file, line, error: error.to_owned(), record, ..Self::default() };
         row.sign();
         row
+    }
+
+    pub fn is_from(&self, input: &Input) -> bool {
+        self.file.as_ref().map_or(self.input == input.name, |file| *file == input.path)
+    }
+
+    /// Takes in another run's or table's copy of the same record.
+    pub fn absorb(&mut self, other: &Self) {
+        self.tables.extend(other.tables.iter().cloned());
+        self.places.extend(other.places.clone());
     }
 
     pub fn forget_record(&mut self) {
@@ -134,6 +160,9 @@ pub fn edit(draft: &mut Draft, change: impl Fn(&mut Row) + Send + Sync) -> Resul
         })?;
         touched.extend(alters.then_some(file));
     }
+    if !touched.is_empty() {
+        draft.set_schema(SCHEMA.clone());
+    }
     draft.transform(&touched, &SCHEMA, &SCHEMA, |batch| {
         let mut rows: Vec<Row> = from_batch(&batch)?;
         rows.iter_mut().for_each(&change);
@@ -141,6 +170,38 @@ pub fn edit(draft: &mut Draft, change: impl Fn(&mut Row) + Send + Sync) -> Resul
         to_batch(&rows)
     })?;
     Ok(!touched.is_empty())
+}
+
+/// Which records to dismiss. An empty list rules none out.
+#[derive(Clone, Debug, Default)]
+pub struct Rejects {
+    /// Their `id` in the rejected table.
+    pub ids: Vec<i64>,
+    /// Their `input`, or its last parts, such as the file's name.
+    pub inputs: Vec<String>,
+}
+
+/// Gives up the chosen records for one table, and says how many there were.
+pub fn dismiss(rejected: &Table, table: &str, chosen: &Rejects) -> Result<u64> {
+    let is_chosen = |row: &Row| {
+        let is_named = |input: &String| std::path::Path::new(&row.input).ends_with(input.trim_start_matches("./"));
+        row.tables.contains(table)
+            && (chosen.ids.is_empty() || chosen.ids.contains(&row.id))
+            && (chosen.inputs.is_empty() || chosen.inputs.iter().any(is_named))
+    };
+    let mut ids = BTreeSet::new();
+    for_each(rejected, |row| ids.extend(is_chosen(&row).then_some(row.id)))?;
+    remove(rejected, table, &ids).map(|()| ids.len() as u64)
+}
+
+/// Records that one table no longer lacks these records.
+pub fn remove(rejected: &Table, table: &str, ids: &BTreeSet<i64>) -> Result<()> {
+    if ids.is_empty() {
+        return Ok(());
+    }
+    let mut draft = rejected.draft()?;
+    edit(&mut draft, |row| row.tables.retain(|own| own != table || !ids.contains(&row.id)))?;
+    draft.commit("DELETE").map(drop)
 }
 
 /// Removes the text of the records that `suspect` picks, and of any whose text it cannot judge.

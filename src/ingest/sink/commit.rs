@@ -22,7 +22,7 @@ impl Sink<'_> {
         self.end_copies();
         self.write(true)?;
         if self.staging.events == 0 && !self.has_news && !self.must_read_again && !self.staging.must_place_again {
-            return Ok(Ingested { raw: self.base, events: 0, columns: self.columns_seen });
+            return Ok(Ingested { raw: self.base, events: 0 });
         }
         let was = RawState::of(&self.base)?;
         // A rename may have come before the first row that has its column.
@@ -42,8 +42,8 @@ impl Sink<'_> {
         }
         self.state.last_arrival = self.staging.last_arrival;
         self.draft.set_counter(ARRIVALS, self.state.last_arrival);
-        let (events, columns) = (self.staging.events, std::mem::take(&mut self.columns_seen));
-        Ok(Ingested { raw: self.save(&was)?, events, columns })
+        let events = self.staging.events;
+        Ok(Ingested { raw: self.save(&was)?, events })
     }
 
     /// Commits the columns and no event. The error that it returns has the run read its input again.

@@ -6,7 +6,6 @@ mod schema;
 mod staging;
 mod whole;
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::array::{Array, Int64Array, StringArray};
@@ -18,6 +17,7 @@ use super::columns::Columns;
 use super::neighbours::{self, Scene};
 use super::piece::{Piece, by_arrival};
 use super::prepare::{Plan, Prepared};
+use super::quarantine::Place;
 use crate::Result;
 use crate::change::Op;
 use crate::change::columns::folded;
@@ -44,7 +44,6 @@ pub struct Sink<'a> {
     pending: Vec<Piece>,
     staging: Staging,
     now_micros: i64,
-    columns_seen: BTreeSet<String>,
     /// If the table hides columns, those of the last row that are new to it.
     last_new_columns: Vec<String>,
     /// A bookmark has moved, or the feed has said something that is no event.
@@ -56,7 +55,7 @@ pub struct Sink<'a> {
     change_files: Vec<(Option<i64>, String)>,
     /// The input that last had a row of a full copy.
     copy_input: Option<Arc<Input>>,
-    cut_lines: Vec<CutLine>,
+    pub(super) cut_lines: Vec<CutLine>,
 }
 
 impl<'a> Sink<'a> {
@@ -84,7 +83,6 @@ impl<'a> Sink<'a> {
             columns,
             pending: Vec::new(),
             now_micros: raw.lake().now_micros(),
-            columns_seen: BTreeSet::new(),
             last_new_columns: Vec::new(),
             has_news: false,
             must_read_again: false,
@@ -115,6 +113,11 @@ impl<'a> Sink<'a> {
     /// The `_arrival` of the next event that is taken in.
     fn next_arrival(&self) -> i64 {
         self.staging.last_arrival + 1 + self.pending.iter().map(|piece| piece.changes.len() as i64).sum::<i64>()
+    }
+
+    /// How far this run has come in the order of ingest.
+    pub(super) fn place(&self) -> Place {
+        Place { batch: self.staging.batch_id, follows: self.next_arrival() - 1, time: self.now_micros, turn: 0 }
     }
 
     pub(super) fn take_in(&mut self, mut prepared: Prepared, input: &Arc<Input>, role: &Role) -> Result<()> {
@@ -163,7 +166,6 @@ impl<'a> Sink<'a> {
     fn admit(&mut self, Prepared { changes, evidence, excluded, .. }: &mut Prepared) -> Result<()> {
         for (column, evidence) in changes.frame.columns.iter_mut().zip(evidence) {
             self.must_read_again |= !self.columns.admit(column, *evidence)?;
-            self.columns_seen.insert(column.name.clone());
         }
         self.state.excluded.extend(excluded.drain(..));
         let mut rows = changes.ops.iter().zip(&changes.sparse);

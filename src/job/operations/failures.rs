@@ -35,6 +35,16 @@ impl Failure {
     }
 }
 
+/// A failure as it is stored.
+#[derive(Deserialize, Serialize)]
+struct Recorded {
+    #[serde(flatten)]
+    failure: Failure,
+    /// It was met on the way into raw, and not in the merge.
+    #[serde(default)]
+    in_ingest: bool,
+}
+
 fn path(table: &str, step: Step) -> String {
     format!("{FOLDER}/{table}.{}.json", format!("{step:?}").to_lowercase())
 }
@@ -44,7 +54,8 @@ pub fn record(lake: &Lake, step: Step, report: &Report) -> Result<()> {
     for table in &report.tables {
         if let Some(error) = &table.error {
             let failure = Failure::of(error, DateTime::from_timestamp_micros(lake.now_micros()));
-            lake.store.put(&path(&table.table, step), &serde_json::to_vec(&failure)?)?;
+            let recorded = Recorded { failure, in_ingest: step != Step::Merge && table.read.is_none() };
+            lake.store.put(&path(&table.table, step), &serde_json::to_vec(&recorded)?)?;
         } else {
             let own = STEPS.into_iter().filter(|&own| own == step || step == Step::Sync);
             cleared.extend(own.map(|own| path(&table.table, own)));
@@ -54,19 +65,18 @@ pub fn record(lake: &Lake, step: Step, report: &Report) -> Result<()> {
     lake.store.delete(&cleared)
 }
 
-/// Clears the failures that asked for a rebuild, once it is done.
-pub fn clear_rebuilt(lake: &Lake, table: &str) -> Result<()> {
-    let asked = |failure: &Failure| failure.hint.as_ref().is_some_and(|hint| hint.contains("silt rebuild"));
-    let cleared = all(lake, table)?.into_iter().filter(|(_, failure)| asked(failure));
+/// A rebuild has done what a failed merge could not. It helps a failed ingest only if it changed raw.
+pub fn clear_rebuilt(lake: &Lake, table: &str, changed_raw: bool) -> Result<()> {
+    let cleared = all(lake, table)?.into_iter().filter(|(_, recorded)| changed_raw || !recorded.in_ingest);
     lake.store.delete(&cleared.map(|(path, _)| path).collect::<Vec<_>>())
 }
 
 pub fn latest(lake: &Lake, table: &str) -> Result<Option<Failure>> {
-    Ok(all(lake, table)?.into_iter().map(|(_, failure)| failure).max_by_key(|failure| failure.at))
+    Ok(all(lake, table)?.into_iter().map(|(_, recorded)| recorded.failure).max_by_key(|failure| failure.at))
 }
 
 /// Each with its path.
-fn all(lake: &Lake, table: &str) -> Result<Vec<(String, Failure)>> {
+fn all(lake: &Lake, table: &str) -> Result<Vec<(String, Recorded)>> {
     let mut failures = Vec::new();
     for path in STEPS.map(|step| path(table, step)) {
         if let Some(json) = lake.store.read_if_there(&path)? {

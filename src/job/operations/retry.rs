@@ -1,21 +1,39 @@
-//! Trying quarantined records again.
+//! Trying quarantined records again, and giving them up.
 
-use crate::ingest::quarantine;
-use crate::{Project, Report, lake};
+use crate::config::SourceConfig;
+use crate::ingest::quarantine::{self, Rejects};
+use crate::lake::Layer;
+use crate::{Error, Project, Report, Result, lake};
 
 impl Project {
     /// Appends the quarantined records that can now be read to the raw tables. The others stay in quarantine.
     pub fn retry_rejected(&self) -> Report {
-        self.report(|report| {
-            for source in self.config.sources.values() {
-                let first = report.tables.len();
-                self.ingest_with(source, &|ingest, _| ingest.read_rejected(&self.lake), report);
-                let names: Vec<&str> = report.tables[first..].iter().map(|table| table.table.as_str()).collect();
-                if !names.is_empty() {
-                    let settled = lake::retry(|| quarantine::settle(&self.lake, &source.name, &names));
-                    report.tables[first].note(settled);
-                }
-            }
-        })
+        self.report(|report| self.config.sources.values().for_each(|source| self.retry_source(source, report)))
+    }
+
+    pub(in crate::job) fn retry_source(&self, source: &SourceConfig, report: &mut Report) {
+        let first = report.tables.len();
+        self.ingest_with(source, &|ingest, _| ingest.read_rejected(&self.lake), report);
+        let names: Vec<&str> = report.tables[first..].iter().map(|table| table.table.as_str()).collect();
+        if !names.is_empty() {
+            let settled = lake::retry(|| quarantine::settle(&self.lake, &source.name, &names));
+            report.tables[first].note(settled);
+        }
+    }
+
+    /// Takes records out of quarantine for good. It fails if `chosen` names records and none is there.
+    pub fn dismiss_rejected(&self, chosen: &Rejects) -> Result<Report> {
+        let report = self.for_each_table(|table, _, notes| {
+            let rejected = || self.lake.open(Layer::Rejected, &table.source);
+            let count = lake::retry(|| quarantine::dismiss(&rejected()?, &table.name, chosen))?;
+            notes.extend((count > 0).then(|| format!("{}: {count} bad records dismissed", table.name)));
+            Ok(())
+        });
+        let found_none = report.notes.is_empty() && report.tables.iter().all(|table| table.error.is_none());
+        match found_none && !(chosen.ids.is_empty() && chosen.inputs.is_empty()) {
+            true => Err(Error::input("no bad record of these tables has that id or input")
+                .hint("list them with `SELECT id, input, line, tables FROM rejected.<source>`")),
+            false => Ok(report),
+        }
     }
 }
