@@ -76,8 +76,11 @@ impl<'a> Memory<'a> {
             return Standing::Changed;
         }
         let had_content = |path: &str| self.ledger.get(path).is_some_and(|mark| mark.has_content_of(content));
-        if (time.is_some() && was_read_at(time)) || earlier_paths(path).any(had_content) {
+        if earlier_paths(path).any(had_content) {
             return Standing::Moved;
+        }
+        if time.is_some() && was_read_at(time) {
+            return if in_slot.is_some() { Standing::Touched } else { Standing::Moved };
         }
         if before.is_some() || in_slot.is_some() { Standing::Changed } else { Standing::New }
     }
