@@ -1,5 +1,8 @@
 //! Ending a run: bringing stored events into line with what it has learnt, and committing.
 
+use std::collections::HashMap;
+use std::path::Path;
+
 use arrow::array::{AsArray, BooleanArray, RecordBatch};
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::Int64Type;
@@ -11,6 +14,7 @@ use crate::ingest::{Ingested, amend, neighbours};
 use crate::lake::Table;
 use crate::raw::column_log::{Action, Amend, OldValue};
 use crate::raw::{self, ARRIVALS, RawState, column, drift};
+use crate::source::CutLine;
 use crate::{Error, ErrorKind, Result};
 
 impl Sink<'_> {
@@ -77,19 +81,29 @@ impl Sink<'_> {
             file.stats().may_have_integer_up_to(ARRIVAL, stored_up_to)
                 && cut.iter().any(|cut| has_line(cut.line as i64))
         });
-        let without_them = |events: &RecordBatch| {
-            let integers = |name| column(events, name).map(|array| array.as_primitive::<Int64Type>().values());
+        let (judged, schema) = (raw::schema_of(&[INPUT, LINE, ARRIVAL]), self.typed_schema());
+        // A file that had the same name before may have had that line too, and a cut line was the last one read.
+        let mut last_read: HashMap<String, (i64, i64)> = HashMap::new();
+        for fragment in self.draft.fragments(&files)? {
+            let events = fragment.read(&judged)?;
+            let integers = |name| column(&events, name).map(|array| array.as_primitive::<Int64Type>().values());
             let (inputs, lines, arrivals) =
-                (column(events, INPUT)?.as_string::<i32>(), integers(LINE)?, integers(ARRIVAL)?);
-            let is_cut = |row: usize| {
-                let is_from = |path: &str| std::path::Path::new(inputs.value(row)).ends_with(path);
-                arrivals[row] <= stored_up_to
-                    && cut.iter().any(|cut| cut.line as i64 == lines[row] && is_from(&cut.path))
-            };
-            let keep: BooleanArray = (0..events.num_rows()).map(|row| Some(!is_cut(row))).collect();
+                (column(&events, INPUT)?.as_string::<i32>(), integers(LINE)?, integers(ARRIVAL)?);
+            for row in (0..events.num_rows()).filter(|&row| arrivals[row] <= stored_up_to) {
+                let last = last_read.entry(inputs.value(row).to_owned()).or_default();
+                *last = (arrivals[row], lines[row]).max(*last);
+            }
+        }
+        let arrival_of = |cut: &CutLine| {
+            let own = last_read.iter().filter(|(input, _)| Path::new(input).ends_with(&cut.path));
+            own.filter(|(_, (_, line))| *line == cut.line as i64).map(|(_, (arrival, _))| *arrival).max()
+        };
+        let taken_back: Vec<i64> = cut.iter().filter_map(arrival_of).collect();
+        let without_them = |events: &RecordBatch| {
+            let arrivals = column(events, ARRIVAL)?.as_primitive::<Int64Type>();
+            let keep = BooleanArray::from_unary(arrivals, |arrival| !taken_back.contains(&arrival));
             Ok(filter_record_batch(events, &keep)?)
         };
-        let (judged, schema) = (raw::schema_of(&[INPUT, LINE, ARRIVAL]), self.typed_schema());
         raw::revise(&mut self.draft, files, &judged, &schema, stored_up_to, without_them)
     }
 

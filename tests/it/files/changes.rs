@@ -69,6 +69,9 @@ fn a_line_that_was_cut_leaves_no_trace() {
     assert_eq!(sandbox.after(&[("1.csv", "v,id\na,7\nb,12")]), ["7,a", "12,b"]);
     assert_eq!(sandbox.after(&[("1.csv", "v,id\na,7\nb,1234\n")]), ["7,a", "1234,b"]);
     assert_eq!(sandbox.sql("SELECT count(*) FROM raw.orders"), ["2"]);
+    // The file is replaced, and cut at the same line.
+    sandbox.after(&[("1.csv", "v,id\nc,8\nd,9")]);
+    assert_eq!(sandbox.after(&[("1.csv", "v,id\nc,8\nd,99\n")]), ["7,a", "8,c", "99,d", "1234,b"]);
 }
 
 #[test]
