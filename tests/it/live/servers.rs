@@ -208,7 +208,7 @@ fn an_empty_table_has_its_types_and_they_widen_when_the_sources_do() {
     );
     db.run("ALTER TABLE orders ALTER v TYPE text, ALTER f TYPE float8; INSERT INTO orders (id, v, f) VALUES (2, '01067', 1234567.891234)");
     assert_eq!(db.synced(), ["1,10115", "2,01067"]);
-    assert_eq!(db.silt.sql("SELECT f FROM orders ORDER BY id"), ["131072.12", "1234567.891234"]);
+    assert_eq!(db.silt.sql("SELECT f FROM orders ORDER BY id"), ["131072.125", "1234567.891234"]);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! A source that polls a table for its new rows.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
@@ -209,9 +210,10 @@ impl Poll<'_> {
         if let Some(what) = self.restart_since(bookmark)? {
             return out.restart(what, self.source.on_gap, tables).map(|()| Some(Bookmark::default()));
         }
+        let readers = self.without_retyped(tables)?;
         let (ids, times) = match self.is_by_time() {
             true => (None, by_time::read(self, bookmark.times.as_ref(), tables, out)?),
-            false => (by_id::read(self, bookmark.ids.as_ref(), tables, out)?, None),
+            false => (by_id::read(self, bookmark.ids.as_ref(), &readers, out)?, None),
         };
         let logged = match ids.as_ref().filter(|_| self.log.is_some()) {
             Some(ids) => {
@@ -223,6 +225,18 @@ impl Poll<'_> {
         let has_news = ids.is_some() || times.is_some();
         self.for_each_watch(tables, out, |watch, pass, place, out| watch.check(pass, &logged, has_news, place, out));
         Ok(has_news.then(|| Bookmark { of: Some(self.subject()), ids, times }))
+    }
+
+    /// The tables that can take what an audit log has for them. The others' bookmarks move past it.
+    fn without_retyped(&mut self, tables: &[usize]) -> Result<Arc<[usize]>> {
+        let (server, mut readers) = (self.relation.name.server, Vec::new());
+        for &table in tables {
+            match self.watches.get(&table).filter(|_| is_audit(self.source)) {
+                Some(watch) if watch.is_retyped(self.database.as_mut(), server)? => {}
+                _ => readers.push(table),
+            }
+        }
+        Ok(readers.into())
     }
 
     /// A table that is polled by its id may be an outbox that is emptied, so no copy of it is taken unasked.

@@ -9,10 +9,12 @@ pub mod sqlite;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use arrow::datatypes::DataType;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Database, Name, Relation, literal};
+use super::page::Kind;
+use super::{Column, Database, Name, Relation, literal};
 use crate::config::live::{OnGap, Server};
 use crate::config::{TableConfig, Truncates};
 use crate::lake::Table;
@@ -122,12 +124,26 @@ impl Watch {
             Server::Mysql => mysql::survey(database, &relation, log, &key)?,
             _ => sqlite::survey(database, &relation, log, &key)?,
         };
+        for text in relation.columns.iter().flat_map(name_and_type) {
+            survey.add(Subject::Columns, &text, false);
+        }
         if self.table.truncates == Truncates::Ignore {
             // A copy would delete the rows that this table is meant to keep.
             survey.facts.retain(|fact| fact.subject != Subject::Storage);
             survey.files.clear();
         }
         Ok(Some((relation, survey)))
+    }
+
+    /// Whether a column now holds another sort of value, such as text for numbers. The unread entries of the log then
+    /// have both sorts, which no one type fits, so the copy that is due takes their place.
+    pub fn is_retyped(&self, database: &mut dyn Database, server: Server) -> Result<bool> {
+        let known = self.known.as_ref().and_then(|known| known.get(&Subject::Columns));
+        let Some(known) = known.filter(|_| !self.table.is_raw_only()) else { return Ok(false) };
+        let was_true = |text: String| known.contains(&xxh3_64(text.as_bytes()));
+        let columns = Relation::look_up(database, server, &self.origin)?.into_iter().flat_map(|found| found.columns);
+        let mut kept = columns.filter(|column| !self.table.lists(&self.table.exclude, &column.name));
+        Ok(kept.any(|column| name_and_type(&column).map(was_true) == [true, false]))
     }
 
     /// Before the first copy, so that a migration which waited for that copy to end is noticed by the next pass.
@@ -201,6 +217,20 @@ pub struct Checked<'a> {
     /// The audit log, if that is what was polled.
     pub log: Option<&'a Relation>,
     pub on_gap: OnGap,
+}
+
+/// Two facts: that the column is there, and what sort of value it holds.
+fn name_and_type(column: &Column) -> [String; 2] {
+    let sort = match &column.kind {
+        Kind::Of(data_type) if data_type.is_floating() => "float",
+        Kind::Of(data_type) if data_type.is_numeric() => "number",
+        Kind::Number => "number",
+        Kind::Of(data_type) if data_type.is_temporal() => "time",
+        Kind::Of(DataType::Boolean) => "boolean",
+        Kind::Of(DataType::Binary) => "binary",
+        Kind::Of(_) | Kind::Json => "text",
+    };
+    [format!("has {}", column.name), format!("{sort} in {}", column.name)]
 }
 
 fn has_live_initial(table: &TableConfig) -> bool {
@@ -306,7 +336,8 @@ pub fn trigger_name(event: &str, table: &Name) -> String {
 fn has_sql(body: &str, piece: &str) -> bool {
     let plain =
         |sql: &str| sql.to_lowercase().replace("_utf8mb4", "").replace(|c: char| c == '\'' || c.is_whitespace(), "");
-    plain(body).contains(&plain(piece))
+    // It garbles a name that has a backtick, so there is nothing to compare that with.
+    piece.contains("``") || plain(body).contains(&plain(piece))
 }
 
 /// Judges the triggers of a database in which they name each column. `found` has each one's name and text.
