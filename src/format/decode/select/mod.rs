@@ -4,23 +4,20 @@
 //! that row alone, and never on which others share its chunk.
 
 mod functions;
+mod planning;
 mod untyped;
 
-use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, UInt32Array};
 use arrow::compute::{cast, filter_record_batch};
 use arrow::datatypes::{DataType, Field, Schema, UInt32Type};
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, DFSchemaRef};
-use datafusion::datasource::empty::EmptyTable;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
-use datafusion::prelude::{SessionConfig, SessionContext};
-use datafusion::sql::parser::Statement;
-use datafusion::sql::sqlparser::ast::{self, visit_expressions_mut};
 
 use self::untyped::Scope;
 use crate::change::time::Tz;
@@ -32,18 +29,11 @@ pub fn apply(query: &str, frame: Frame, zone: Tz) -> Result<Frame> {
     let names: Vec<_> = frame.columns.iter().map(|column| column.name.clone()).collect();
     let values = frame.columns.into_iter().map(|column| declared(column, &frame.lines, zone));
     let input = Rows::new(values.collect::<Result<_>>()?, frame.lines, zone)?;
-    // To the planner an untyped column is null, which suits any use.
     let planned = names.iter().zip(&input.values).map(|(name, values)| match values {
         Values::Typed(array) => Field::new(name, array.data_type().clone(), true),
         Values::Cells(..) => Field::new(name, DataType::Null, true),
     });
-    // Names are taken as they are written, as they are in the header.
-    let settings = SessionConfig::new().set_bool("datafusion.sql_parser.enable_ident_normalization", false);
-    let mut context = SessionContext::new_with_config(settings);
-    datafusion_functions_json::register_all(&mut context)?;
-    context.register_table("input", Arc::new(EmptyTable::new(Arc::new(Schema::new(planned.collect::<Vec<_>>())))))?;
-    let state = context.state();
-    let plan = plan(query, &state)
+    let (plan, state) = planning::plan(query, Schema::new(planned.collect::<Vec<_>>()))
         .map_err(|error| Error::input(error).at("`select`").hint("correct the query, which reads from `input`"))?;
     let output = run(&plan, &state, input)?;
     let computed = Frame::of_batch(&output.batch, 1)?.columns.into_iter().zip(output.values);
@@ -52,37 +42,6 @@ pub fn apply(query: &str, frame: Frame, zone: Tz) -> Result<Frame> {
         Values::Typed(_) => Column { name: field.name().clone(), ..column },
     });
     Ok(Frame { columns: columns.collect(), lines: output.lines })
-}
-
-fn plan(query: &str, state: &SessionState) -> datafusion::error::Result<LogicalPlan> {
-    let mut statement = state.sql_to_statement(query, &state.config_options().sql_parser.dialect)?;
-    if let Statement::Statement(inner) = &mut statement {
-        let _ = visit_expressions_mut(inner, |expression| {
-            json_operand(expression).into_iter().for_each(|name| {
-                let (expr, data_type) = (Box::new(name.clone()), ast::DataType::Text);
-                *name = ast::Expr::Cast { kind: ast::CastKind::Cast, expr, data_type, array: false, format: None };
-            });
-            ControlFlow::<()>::Continue(())
-        });
-    }
-    futures::executor::block_on(state.statement_to_plan(statement))
-}
-
-/// The column that a JSON function reads. These functions alone refuse a null, so it has to be cast to text.
-fn json_operand(expression: &mut ast::Expr) -> Option<&mut ast::Expr> {
-    use ast::BinaryOperator::{Arrow, LongArrow, Question};
-    let operand = match expression {
-        ast::Expr::BinaryOp { left, op: Arrow | LongArrow | Question, .. } => left,
-        ast::Expr::Function(call) if call.name.to_string().to_lowercase().starts_with("json_") => {
-            let ast::FunctionArguments::List(list) = &mut call.args else { return None };
-            let ast::FunctionArg::Unnamed(ast::FunctionArgExpr::Expr(first)) = list.args.first_mut()? else {
-                return None;
-            };
-            first
-        }
-        _ => return None,
-    };
-    matches!(operand, ast::Expr::Identifier(_) | ast::Expr::CompoundIdentifier(_)).then_some(operand)
 }
 
 /// A column's values in the type that its schema declares, if one does.
@@ -179,17 +138,21 @@ impl Rows {
         state: &SessionState,
         written: &Expr,
     ) -> Result<ArrayRef> {
-        // Some functions, such as `coalesce`, can run only once they have been simplified into others.
-        let simplifier =
-            ExprSimplifier::new(SimplifyContext::builder().with_schema(schema.clone()).with_current_time().build());
-        let simple = simplifier.coerce(expression.clone(), schema).and_then(|coerced| simplifier.simplify(coerced));
-        let physical = simple.and_then(|simple| state.create_physical_expr(simple, schema));
+        let context = SimplifyContext::builder().with_schema(schema.clone()).with_current_time().build();
+        let simplifier = ExprSimplifier::new(context);
+        // Some functions, such as `now`, can run only once simplified. A simplified `CASE` would stop guarding its branches.
+        let simplify = |part| match part {
+            Expr::ScalarFunction(_) => simplifier.simplify(part).map(Transformed::yes),
+            _ => Ok(Transformed::no(part)),
+        };
+        let simple = simplifier.coerce(expression.clone(), schema).and_then(|coerced| coerced.transform_down(simplify));
+        let physical = simple.and_then(|simple| state.create_physical_expr(simple.data, schema));
         let physical = physical.map_err(|error| Error::from(error).at("`select`"))?;
         let count = RecordBatchOptions::new().with_row_count(Some(self.lines.len()));
         let rows = RecordBatch::try_new_with_options(schema.inner().clone(), self.batch.columns().to_vec(), &count)?;
         // The library's message would quote the value, which could be masked.
         physical.evaluate(&rows).and_then(|values| values.into_array(rows.num_rows())).map_err(|_| {
-            Error::input(format!("`select`: a value does not suit `{}`", written.human_display()))
+            Error::input(format!("`select`: a value does not suit `{written}`"))
                 .hint("use TRY_CAST, or filter such rows out first; to count with dates, CAST them to DATE")
         })
     }

@@ -82,7 +82,11 @@ impl Scope<'_> {
             _ if !self.is_untyped(&expression) => return expression,
             DataType::Boolean | DataType::Int64 | DataType::Float64 => wanted.clone(),
             DataType::Float32 => DataType::Float64,
-            DataType::Timestamp(_, Some(_)) => types::timestamptz(),
+            DataType::Timestamp(_, Some(zone)) if matches!(&**zone, "UTC" | "+00:00") => types::timestamptz(),
+            // `AT TIME ZONE` says where a time that names no zone is.
+            DataType::Timestamp(_, Some(zone)) if let Ok(zone) = zone.parse() => {
+                return functions::read(expression, types::timestamptz(), zone, is_strict);
+            }
             DataType::Timestamp(..) | DataType::Date32 => types::timestamp(),
             _ if is_strict => return cast(expression, wanted.clone()),
             _ => return try_cast(expression, wanted.clone()),
@@ -162,14 +166,13 @@ impl Scope<'_> {
                 both(beside, left, right)
             }
             _ if operator.is_numerical_operators() => {
-                let is_interval = matches!(beside, DataType::Interval(_) | DataType::Duration(_));
-                let is_count = has_number || operator != if is_interval { Operator::Plus } else { Operator::Minus };
-                match beside.is_temporal() {
-                    true if is_interval && operator == Operator::Minus => both(types::timestamp(), left, right),
-                    true if is_count => both(DataType::Int64, left, right),
-                    true => both(if is_interval { types::timestamp() } else { beside }, left, right),
-                    false => both(DataType::Float64, left, right),
-                }
+                let wanted = match beside {
+                    DataType::Interval(_) | DataType::Duration(_) => types::timestamp(),
+                    DataType::Date32 if has_number => DataType::Int64,
+                    time if time.is_temporal() => time,
+                    _ => DataType::Float64,
+                };
+                both(wanted, left, right)
             }
             _ if operator != StringConcat && beside.is_integer() => both(DataType::Int64, left, right),
             _ => binary_expr(left, operator, right),
@@ -194,16 +197,19 @@ impl Scope<'_> {
         let finish = |read: Expr| if is_strict { cast(read, to.clone()) } else { try_cast(read, to.clone()) };
         match to {
             DataType::Date32 | DataType::Timestamp(..) => self.count_or_time(untyped, to, is_strict, finish),
-            // Text with a fraction cannot be cast straight to an integer.
-            _ => finish(self.read(untyped, if to.is_integer() { &WIDE_DECIMAL } else { to }, is_strict)),
+            // Text cannot be cast straight to an integer if it has a fraction, or is `true` or `false`.
+            _ if to.is_integer() => {
+                let flag = self.read(untyped.clone(), &DataType::Boolean, false);
+                or_else(flag, self.read(untyped, &WIDE_DECIMAL, is_strict), finish)
+            }
+            _ => finish(untyped),
         }
     }
 
     /// Makes a time from each value, be it a count since 1970 or a time that is written out.
     fn count_or_time(&self, untyped: Expr, time: &DataType, is_strict: bool, make: impl Fn(Expr) -> Expr) -> Expr {
         let count = self.read(untyped.clone(), &DataType::Int64, false);
-        let counted = (Box::new(count.clone().is_not_null()), Box::new(make(count)));
-        Expr::Case(Case::new(None, vec![counted], Some(Box::new(make(self.read(untyped, time, is_strict))))))
+        or_else(count, self.read(untyped, time, is_strict), make)
     }
 
     fn function(&self, mut call: ScalarFunction) -> Expr {
@@ -256,6 +262,12 @@ impl Scope<'_> {
         };
         (0..READINGS_TRIED_MAX).map(attempt).find(|typed| typed.get_type(self.schema).is_ok())
     }
+}
+
+/// What `make` gives for one reading of a value, or for the other where the first is null.
+fn or_else(first: Expr, second: Expr, make: impl Fn(Expr) -> Expr) -> Expr {
+    let when_read = (Box::new(first.clone().is_not_null()), Box::new(make(first)));
+    Expr::Case(Case::new(None, vec![when_read], Some(Box::new(make(second)))))
 }
 
 fn is_null(expression: &Expr) -> bool {
