@@ -63,6 +63,12 @@ impl Sink<'_> {
                 .for_each(|column| self.state.columns.see_column(&folded(&column.name), copy, None));
         }
         for alteration in &changes.alterations {
+            // A statement that may have added the column shows it as an event at that position would.
+            if let (ColumnChange::Defaults(fill), Some(_)) = (&alteration.change, &alteration.position) {
+                let (column, point) = (self.table.column_id(&alteration.column), (alteration.position.clone(), None));
+                self.state.columns.see_column(&column, &place(&point), old_value(fill)?);
+                self.has_news = true;
+            }
             if let Some(action) = self.follow(alteration)? {
                 let (column, point) = (self.table.column_id(&alteration.column), (alteration.position.clone(), None));
                 self.state.columns.see_statement(Statement { position: place(&point), column, action });
