@@ -17,3 +17,4 @@ mod snapshots;
 mod support;
 mod tables;
 mod timeline;
+mod types;
