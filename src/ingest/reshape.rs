@@ -23,7 +23,7 @@ use crate::lake::{Draft, Fragment, Table};
 use crate::raw::mask::{self, Masker};
 use crate::raw::timeline::Placement;
 use crate::raw::{RawState, Settings, source_fields};
-use crate::raw::{column, spelling, with_own_columns};
+use crate::raw::{column, schema_of, spelling, with_own_columns};
 use crate::{Error, Result};
 
 const TYPE_HINT: &str = "give the column a type that holds it in `types`, and say how it is written, as in \
@@ -58,6 +58,9 @@ pub fn reshape(
     let mut draft = raw.draft()?.keyed_by(&state.stored_key(table, raw.schema()).unwrap_or_default());
     if let Some(batch) = drop_batch {
         let holders = holders_of(raw, batch)?;
+        if source.has_whole_files() && !old_key.is_empty() {
+            check_is_last_snapshot(raw, batch)?;
+        }
         let others = |rows: RecordBatch| {
             Ok(filter_record_batch(&rows, &neq(column(&rows, ours::BATCH_ID)?, &Int64Array::new_scalar(batch))?)?)
         };
@@ -90,6 +93,8 @@ pub fn reshape(
                 .filter(|id| table.lists(&table.exclude, id)),
         );
         state.last_row.iter_mut().for_each(|name| *name = table.column_id(name));
+        let is_newly_masked = |name: &str| table.hides(name) && !rework.plan.masked.contains_key(name);
+        state.columns.reconfigure(|name| table.column_id(name), is_newly_masked);
         state.inferred = stay_inferred.clone();
         draft.set_key(&state.stored_key(table, &schema).unwrap_or_default());
         draft.transform(&draft.files(), &stored, &schema, |rows| rework.apply(&rows))?;
@@ -107,6 +112,25 @@ pub fn reshape(
     state.save(&mut draft)?;
     *raw = draft.commit("UPDATE")?;
     Ok(())
+}
+
+/// A snapshot is stored as its differences from the one before, so only the last can be taken out.
+fn check_is_last_snapshot(raw: &Table, batch: i64) -> Result<()> {
+    let (schema, mut lowest_own, mut highest_other) = (schema_of(&[ours::BATCH_ID, ours::POSITION]), None, None);
+    for fragment in raw.fragments(&raw.files())? {
+        let events = fragment.read(&schema)?;
+        let (batches, positions) = (events.column(0).as_primitive::<Int64Type>(), events.column(1).as_string::<i32>());
+        let of = |is_own| {
+            batches.iter().zip(positions).filter(move |(id, _)| (*id == Some(batch)) == is_own).filter_map(|(_, at)| at)
+        };
+        lowest_own = lowest_own.into_iter().chain(of(true).min().map(str::to_owned)).min();
+        highest_other = highest_other.max(of(false).max().map(str::to_owned));
+    }
+    match highest_other < lowest_own {
+        true => Ok(()),
+        false => Err(Error::input(format!("later snapshots are stored as their differences from batch {batch}"))
+            .hint("correct that snapshot's file, and run `silt sync`")),
+    }
 }
 
 fn holders_of(raw: &Table, batch: i64) -> Result<Vec<Arc<crate::lake::DataFile>>> {

@@ -9,7 +9,7 @@ use super::sync::Ongoing;
 use super::{Project, Report, TableReport};
 use crate::change::columns::{DELETED, POSITION};
 use crate::config::live::OnGap;
-use crate::config::{MaxDeletes, OnError, SourceConfig, TableConfig};
+use crate::config::{FormatName, MaxDeletes, OnError, SourceConfig, TableConfig};
 use crate::lake::{Layer, Table};
 use crate::merge::Mode;
 use crate::raw::column_log::{Amend, Amendment, OldValue};
@@ -34,6 +34,11 @@ impl Project {
         };
         let source = self.config.source_of(table);
         let copy = export.map(super::export_path).transpose()?.or_else(|| live::copy_of(&self.config, source, table));
+        let copy = copy.or_else(|| {
+            source.path.clone().filter(|path| {
+                crate::source::is_delta_table(path, &self.config) && source.format == FormatName::DeltaCdf
+            })
+        });
         let copy = copy.ok_or_else(|| {
             Error::config(format!("`{}` has no live table to copy", table.name))
                 .hint("name a full export with `--from`")

@@ -72,6 +72,10 @@ pub fn open_export(
     }
 }
 
+pub fn is_delta_table(path: &str, config: &Config) -> bool {
+    Upstream::find(path, config).is_ok_and(|table| table.is_some())
+}
+
 pub fn not_utf8(what: &str) -> Error {
     Error::input(format!("{what} is not UTF-8")).hint("set `encoding`, for example to \"windows-1252\" or \"utf-16le\"")
 }

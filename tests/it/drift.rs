@@ -74,6 +74,19 @@ fn a_default_leaves_the_nulls_of_an_export_that_has_its_column() {
 }
 
 #[test]
+fn a_column_that_comes_as_another_goes_is_not_filled_with_its_default() {
+    let column = |name| Some(json!({ "field": name, "type": "int32", "optional": true, "default": 4 }));
+    let sandbox = Sandbox::debezium("");
+    sandbox.deliver(&[with_schema(1, json!({ "id": 1, "rank": 7 }), column("rank"))]);
+    sandbox.deliver(&[with_schema(2, json!({ "id": 2, "tier": 9 }), column("tier"))]);
+    sandbox.fails(&["sync"], 1, &["`tier`", "`rename`"]);
+    sandbox.configure("format = 'debezium'", "key = 'id'\nrename.rank = 'tier'");
+    sandbox.run(&["rebuild"]);
+    sandbox.run(&["sync"]);
+    assert_eq!(sandbox.sql("SELECT id, tier FROM orders ORDER BY id"), ["1,7", "2,9"]);
+}
+
+#[test]
 fn a_default_that_no_event_gives_fails_each_sync_until_a_resync() {
     for clauses in
         ["ADD COLUMN v VARCHAR(40) DEFAULT (uuid())", "DROP COLUMN w, ADD COLUMN v INT, RENAME COLUMN v TO w"]

@@ -84,6 +84,15 @@ fn a_bad_snapshot_is_named_and_leaves_the_table_as_it_was() {
 }
 
 #[test]
+fn only_the_last_snapshot_can_be_dropped() {
+    let sandbox = nightly("", "", &[("a.csv", "id,v\n1,a\n"), ("b.csv", "id,v\n1,b\n"), ("c.csv", "id,v\n1,b\n2,c\n")]);
+    let batches = sandbox.sql("SELECT DISTINCT _batch_id FROM raw.orders ORDER BY 1");
+    sandbox.fails(&["rebuild", "--drop-batch", &batches[1]], 1, &["later snapshots"]);
+    sandbox.run(&["rebuild", "--drop-batch", &batches[2]]);
+    assert_eq!(sandbox.sql(ROWS), ["1,b"]);
+}
+
+#[test]
 fn a_key_may_have_a_part_that_is_always_null() {
     let sandbox = Sandbox::new("format = 'snapshot'", "key = ['id', 'part']\nhistory = true");
     for (name, text) in [("a", "1,,x\n"), ("b", "1,,x\n2,,y\n"), ("c", "1,,x\n2,5,y\n")] {

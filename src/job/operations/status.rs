@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use super::failures::{self, Failure};
 use crate::config::{SourceConfig, TableConfig};
+use crate::format::Format;
 use crate::ingest::quarantine;
 use crate::job::derived_layers;
 use crate::lake::{self, Layer, Table};
@@ -123,7 +124,9 @@ impl Project {
             (state.must_scrub, "old files may still hold erased or masked values: run `silt maintain`"),
         ];
         let notes = notes.into_iter().filter(|(applies, _)| *applies).map(|(_, note)| note.to_owned());
-        let blind_spots = live::blind_spots(self.config.source_of(table), table);
+        let source = self.config.source_of(table);
+        let of_format = Format::of(source).blind_spots.iter().map(|&spot| spot.to_owned());
+        let blind_spots = of_format.chain(live::blind_spots(source, table));
         let drift = drift::after(&raw, drift::count(&raw)?.saturating_sub(DRIFT_NOTES_MAX))?;
         let drift = drift.iter().map(|change| format!("{}: {change}", change.seen_at.format("%F %T UTC")));
         Ok(TableStatus {

@@ -13,6 +13,7 @@ for_each_database!(
     a_table_is_compared_with_its_source_and_no_password_is_shown,
     a_live_table_is_compared_at_each_sync,
     a_resync_gets_past_any_gap,
+    a_resync_beside_writers_and_syncs_ends_as_the_source_does,
     a_table_with_a_dot_in_its_name_is_kept_apart,
     triggers_find_every_table_and_a_name_in_any_case,
     one_log_feeds_tables_at_different_bookmarks,
@@ -249,6 +250,34 @@ fn kills_and_crashes_lose_and_repeat_nothing(kind: Kind) {
         db.silt.sql("SELECT count(*) FROM raw.orders"),
         source.texts("SELECT concat(count(*)) FROM silt_changes")
     );
+    db.silt.run(&["verify"]);
+}
+
+fn a_resync_beside_writers_and_syncs_ends_as_the_source_does(kind: Kind) {
+    let db = Database::new(kind, AUDIT, "key = 'id'\nhistory = true");
+    // No event has this row, so only a copy can bring it.
+    db.run(&format!(
+        "{ORDERS}; INSERT INTO orders VALUES (1000, 'unlogged'); CREATE TABLE committed (id int, v varchar(40))"
+    ));
+    db.install_triggers(&[]);
+    let (done, url) = (AtomicBool::new(false), &db.url);
+    std::thread::scope(|scope| {
+        for writer in 0..4 {
+            let done = &done;
+            scope.spawn(move || write_until(done, url, writer));
+        }
+        let copy = std::panic::AssertUnwindSafe(|| {
+            for _ in 0..5 {
+                let mut sync = db.silt.command(&["sync"]).spawn().unwrap();
+                db.silt.run(&["resync", "--table", "orders"]);
+                assert!(sync.wait().unwrap().success());
+            }
+        });
+        let outcome = std::panic::catch_unwind(copy);
+        done.store(true, Ordering::Relaxed);
+        outcome.unwrap();
+    });
+    assert_eq!(db.synced(), db.session().texts("SELECT concat(id, ',', v) FROM orders ORDER BY id"));
     db.silt.run(&["verify"]);
 }
 
