@@ -23,12 +23,12 @@ ancestors AS (
     SELECT links.life, ancestors.ancestor FROM ancestors JOIN links ON links.parent = ancestors.life
 ),
 writes AS (
-    SELECT lives.*, coalesce(ancestors.ancestor, lives.life) AS lineage
+    SELECT lives.*, {{stand_in}}(CAST(NULL AS INT)) AS for_null, coalesce(ancestors.ancestor, lives.life) AS lineage
     FROM ancestors RIGHT JOIN lives ON ancestors.life = lives.life
     WHERE op <> 'd'
 )
 SELECT {{each whole: #, }}
-    {{each partial: coalesce(last_value(#) IGNORE NULLS OVER so_far, {{stand_in}}(CAST(NULL AS INT))) AS #, }}
+    {{each partial: coalesce(last_value(#) IGNORE NULLS OVER so_far, for_null) AS #, }}
     op, log_position, changed_at, ordinal
 FROM writes
 WINDOW so_far AS (PARTITION BY lineage ORDER BY ordinal ROWS UNBOUNDED PRECEDING)

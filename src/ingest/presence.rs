@@ -17,7 +17,7 @@ pub type Point = (Option<String>, Option<i64>);
 pub struct Presence {
     /// Every whole row names every column that its table had. In documents, fields come and go.
     is_tabular: bool,
-    /// In a database's feed, each column with the lowest event that has it.
+    /// In a database's feed, or one whose schema can have defaults, each column with the lowest event that has it.
     pub first_seen: Vec<(String, Point)>,
     /// The last whole row and its columns, if it is tabular.
     pub last_row: Option<(Point, Vec<String>)>,
@@ -43,7 +43,9 @@ impl Presence {
     /// `columns` are those of the changes that are the table's own, and `known` those that the table has.
     pub fn of(changes: &Changes, columns: &[&Column], format: &Format, table: &TableConfig, known: &Columns) -> Self {
         let is_flat = |column: &&Column| kinds(column).iter().all(|kind| matches!(kind, Kind::Bare | Kind::Null));
-        let is_database = format.sends_every_column && !changes.are_documents;
+        let has_schema =
+            !columns.is_empty() && columns.iter().all(|column| matches!(column.values, Values::Cells(_, Some(_))));
+        let is_database = (format.sends_every_column || has_schema) && !changes.are_documents;
         let is_tabular = is_database || (!changes.are_documents && columns.iter().all(is_flat));
         let ids: Vec<String> = columns.iter().map(|column| table.column_id(&column.name)).collect();
         let writes = || (0..changes.len()).filter(|&row| !matches!(changes.ops[row], Op::Delete | Op::Truncate));

@@ -177,8 +177,11 @@ impl Project {
         }
         // Rejects can hold a hidden value even if raw has no event yet.
         let rejected = || self.lake.open(Layer::Rejected, &table.source);
-        if table.hides_columns() && quarantine::holds_records(&rejected()?)? {
-            lake::retry(|| quarantine::forget_records(&rejected()?, |_| true))?;
+        if table.hides_columns() && rejected()?.exists() {
+            if quarantine::holds_records(&rejected()?)? {
+                lake::retry(|| quarantine::forget_records(&rejected()?, |_| true))?;
+            }
+            // So can the old files of those that a retry has just taken up.
             self.scrub(table, &[Layer::Rejected])?;
         }
         if must_scrub {

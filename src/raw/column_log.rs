@@ -7,6 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+const ABOVE_ALL: &str = "~";
+
 #[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ColumnLog {
@@ -76,6 +78,13 @@ impl ColumnLog {
     pub fn see_stored_columns(&mut self, columns: impl Iterator<Item = String>) {
         for column in columns.filter(|column| !self.is_added(column)).collect::<Vec<_>>() {
             self.first_seen.entry(column).or_default();
+        }
+    }
+
+    /// Notes that the columns which only `later` knows of have no stored event yet.
+    pub fn expect_columns_of(&mut self, later: &Self) {
+        for (column, _) in later.first_seen.iter().filter(|(_, (first, _))| !first.is_empty()) {
+            self.see_column(column, ABOVE_ALL, None);
         }
     }
 

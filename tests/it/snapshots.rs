@@ -68,9 +68,9 @@ fn an_export_that_would_delete_most_rows_waits_for_a_word() {
 fn a_bad_snapshot_is_named_and_leaves_the_table_as_it_was() {
     let first = [("2026-03-01/a_part_0.csv", "id,v\n1,a\n2,a\n")];
     let cases = [
-        ("2026-03-02.csv", "id,v\n1,b\n1,c\n", ["2026-03-02.csv", "line 3", "twice"]),
-        ("2026-03-02.csv", "id,v\n7,b\n8,b\n7,c\n", ["2026-03-02.csv", "line 4", "twice"]),
-        ("2026-03-01/a_part_1.csv", "id,v\n3,b\n2,b\n", ["a_part_1.csv", "line 3", "twice"]),
+        ("2026-03-02.csv", "id,v\n1,b\n1,c\n", ["2026-03-02.csv:3", "the key", "twice"]),
+        ("2026-03-02.csv", "id,v\n7,b\n8,b\n7,c\n", ["2026-03-02.csv:4", "the key", "twice"]),
+        ("2026-03-01/a_part_1.csv", "id,v\n3,b\n2,b\n", ["a_part_1.csv:3", "the key", "twice"]),
         ("other_20260301.csv", "id,v\n1,b\n2,a\n", ["other_20260301.csv", "2026-03-01", "rows differ"]),
     ];
     for (name, text, phrases) in cases {

@@ -53,7 +53,9 @@ impl Sink<'_> {
     /// Commits the columns and no event. The error that it returns has the run read its input again.
     fn commit_types(mut self, was: RawState) -> Result<Error> {
         let (settings, has_row_times) = (self.state.settings, self.state.has_row_times);
-        (self.state, self.draft) = (RawState { settings, has_row_times, ..was.clone() }, self.base.draft()?);
+        let mut columns = was.columns.clone();
+        columns.expect_columns_of(&self.state.columns);
+        (self.state, self.draft) = (RawState { settings, has_row_times, columns, ..was.clone() }, self.base.draft()?);
         self.staging.columns = Columns::of(self.base.schema(), &was.inferred);
         self.evolve()?;
         let place = self.save(&was)?.locate();

@@ -20,7 +20,6 @@ use super::prepare::{Plan, Prepared};
 use super::quarantine::Place;
 use crate::Result;
 use crate::change::Op;
-use crate::change::columns::folded;
 use crate::change::position::{self, Phase, Position, Step};
 use crate::config::{SourceConfig, TableConfig};
 use crate::format::{Changes, Format, Mark, SnapshotRow, Stamp};
@@ -43,7 +42,6 @@ pub struct Sink<'a> {
     columns: Columns,
     pending: Vec<Piece>,
     staging: Staging,
-    now_micros: i64,
     /// If the table hides columns, those of the last row that are new to it.
     last_new_columns: Vec<String>,
     /// A bookmark has moved, or the feed has said something that is no event.
@@ -70,9 +68,6 @@ impl<'a> Sink<'a> {
         }
         (state.settings, state.key) = (settings, table.key.clone().or(state.key));
         let columns = Columns::of(raw.schema(), &state.inferred);
-        if state.last_arrival > 0 && Format::of(source).sends_every_column {
-            state.columns.see_stored_columns(columns.iter().map(|known| folded(known.name())));
-        }
         Ok(Self {
             table,
             source,
@@ -82,7 +77,6 @@ impl<'a> Sink<'a> {
             state,
             columns,
             pending: Vec::new(),
-            now_micros: raw.lake().now_micros(),
             last_new_columns: Vec::new(),
             has_news: false,
             must_read_again: false,
@@ -117,7 +111,7 @@ impl<'a> Sink<'a> {
 
     /// How far this run has come in the order of ingest.
     pub(super) fn place(&self) -> Place {
-        Place { batch: self.staging.batch_id, follows: self.next_arrival() - 1, time: self.now_micros, turn: 0 }
+        Place { batch: self.staging.batch_id, follows: self.next_arrival() - 1, time: self.staging.now_micros, turn: 0 }
     }
 
     pub(super) fn take_in(&mut self, mut prepared: Prepared, input: &Arc<Input>, role: &Role) -> Result<()> {
@@ -188,7 +182,7 @@ impl<'a> Sink<'a> {
             changes.positions = by_arrival(&changes.positions, self.next_arrival()..);
             if changes.times.null_count() > 0 {
                 self.state.has_ingest_times = true;
-                changes.times = changes.times.iter().map(|time| time.or(Some(self.now_micros))).collect();
+                changes.times = changes.times.iter().map(|time| time.or(Some(self.staging.now_micros))).collect();
             }
             *said = Some(self.state.timeline.observe(changes, self.staging.batch_id));
         }
@@ -208,7 +202,9 @@ impl<'a> Sink<'a> {
         let start = Position::default().begin(Phase::Stream).finish(Step::Snapshot).to_owned();
         let highest =
             stored.into_iter().chain(older).filter(|top| position::is_in(top, Phase::Stream)).fold(start, Ord::max);
-        if let Some(own) = copies.see_file(&input.path, starts, &highest, self.now_micros, self.staging.batch_id) {
+        if let Some(own) =
+            copies.see_file(&input.path, starts, &highest, self.staging.now_micros, self.staging.batch_id)
+        {
             changes.positions = StringArray::new_repeated(own, changes.len());
         }
         Ok(())

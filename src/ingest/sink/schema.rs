@@ -20,7 +20,7 @@ use crate::ingest::erased::{self, Erased};
 use crate::ingest::presence::{Point, Presence};
 use crate::raw::column_log::{Action, OldValue, Statement};
 use crate::raw::drift::SchemaChange;
-use crate::raw::{RawState, with_own_columns};
+use crate::raw::{RawState, source_fields, with_own_columns};
 use crate::{Error, Result};
 
 impl Sink<'_> {
@@ -30,7 +30,7 @@ impl Sink<'_> {
         let by_arrival =
             Position::default().begin(Phase::Stream).integer(self.next_arrival()).finish(Step::Snapshot).to_owned();
         let (now_micros, copy) =
-            (self.now_micros, changes.positions.iter().next().flatten().filter(|_| *role != Role::Changes));
+            (self.staging.now_micros, changes.positions.iter().next().flatten().filter(|_| *role != Role::Changes));
         let place = |(given, time): &Point| {
             placement
                 .position(copy.or(given.as_deref()).unwrap_or(&by_arrival), None, time.unwrap_or(now_micros))
@@ -41,6 +41,9 @@ impl Sink<'_> {
             let (known, present) =
                 (self.columns.iter().map(|known| folded(known.name())), HashSet::<_>::from_iter(present));
             has_lost_column = self.state.columns.see_whole_row(&place(point), known.filter(|id| !present.contains(id)));
+        }
+        if !presence.first_seen.is_empty() && self.state.last_arrival > 0 {
+            self.state.columns.see_stored_columns(source_fields(self.base.schema()).map(|field| folded(field.name())));
         }
         for (id, point) in &presence.first_seen {
             let default = changes.alterations.iter().find_map(|Alteration { column, change, .. }| match change {
@@ -180,7 +183,7 @@ impl Sink<'_> {
 
     /// How the table's columns differ from those of its last commit.
     pub(super) fn drift(&self, was: &RawState) -> Vec<SchemaChange> {
-        let seen_at = DateTime::from_timestamp_micros(self.now_micros).unwrap_or_default();
+        let seen_at = DateTime::from_timestamp_micros(self.staging.now_micros).unwrap_or_default();
         let entry = |change: &str, column: Option<&String>, before, after| SchemaChange {
             column: column.cloned(),
             change: change.to_owned(),

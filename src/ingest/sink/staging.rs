@@ -27,7 +27,8 @@ pub struct Staging {
     layout: Option<(SchemaRef, Erased)>,
     writer: Option<Writer>,
     zone: Tz,
-    now_micros: i64,
+    /// The time of every event of the run that has none.
+    pub now_micros: i64,
 }
 
 impl Staging {

@@ -100,9 +100,7 @@ impl Comparison {
             self.lines = first_line + piece.changes.frame.lines.last().map_or(0, |line| line + 1);
             first_lines.push(first_line);
         }
-        let compare = |(piece, first_line): (&mut Piece, u64)| {
-            self.compare(piece, first_line, columns, zone).map_err(|error| error.at(&piece.input.name))
-        };
+        let compare = |(piece, first_line)| self.compare(piece, first_line, columns, zone);
         for (new_keys, content) in pieces.par_iter_mut().zip(first_lines).map(compare).collect::<Result<Vec<_>>>()? {
             self.new_keys.extend(new_keys);
             self.content = self.content.wrapping_add(content);
@@ -112,7 +110,8 @@ impl Comparison {
 
     fn compare(&self, piece: &mut Piece, first_line: u64, columns: &Columns, zone: Tz) -> Result<(Vec<u128>, u64)> {
         let changes = &mut piece.changes;
-        let values = RecordBatch::try_from_iter(columns.typed(changes, zone)?)?;
+        let values =
+            RecordBatch::try_from_iter(columns.typed(changes, zone).map_err(|error| error.at(&piece.input.name))?)?;
         let prints = self.digester.key.prints(&conform(&values, self.digester.key.schema())?)?;
         let digests = self.digester.digests(&values)?;
         // In the order of their keys, rows are found by stepping on through those of the snapshot before.
@@ -124,7 +123,7 @@ impl Comparison {
             content = content.wrapping_add(content_of(print, digests[row]));
             match self.before.get(place).filter(|old| old.print() == print) {
                 Some(old) if !self.mark_seen(place) => is_changed[row] = old.digest != digests[row],
-                Some(_) => return Err(repeated_key(changes.frame.lines[row])),
+                Some(_) => return Err(repeated_key(&piece.input, changes.frame.lines[row])),
                 None => new_keys.push(print | u128::from((first_line + changes.frame.lines[row]) as u32)),
             }
         }
@@ -170,7 +169,7 @@ impl Comparison {
     fn repeated_at(&self, new_key: u128) -> Error {
         let line = u64::from(key::split(new_key).1);
         let (input, first_line) = &self.inputs[self.inputs.partition_point(|(_, first_line)| *first_line <= line) - 1];
-        repeated_key(line - first_line).at(&input.name)
+        repeated_key(input, line - first_line)
     }
 
     /// The keys that looked deleted while these parts were missing never were.
@@ -273,6 +272,6 @@ fn seek(rows: &[Row], start: usize, print: Print) -> usize {
 
 const REPEAT_HINT: &str = "mend the export, or name more columns in `key`";
 
-fn repeated_key(line: u64) -> Error {
-    Error::input(format!("line {line}: the key is in this snapshot twice")).hint(REPEAT_HINT)
+fn repeated_key(input: &Input, line: u64) -> Error {
+    Error::input(format!("{}:{line}: the key is in this snapshot twice", input.name)).hint(REPEAT_HINT)
 }

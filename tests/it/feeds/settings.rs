@@ -102,7 +102,7 @@ fn where_a_debezium_transaction_shares_a_position_a_delete_may_follow_its_insert
         let event =
             |op, id| json!({ "op": op, "source": source, if op == "d" { "before" } else { "after" }: image(id) });
         let log = json_lines(&[event("c", 1), event("d", 1), event("d", 2), event("c", 2)]);
-        let sandbox = synced("format = 'debezium'", "", &[("1.jsonl", &log), ("2.jsonl", &log)]);
+        let sandbox = synced("format = 'debezium'", "key_differs = true", &[("1.jsonl", &log), ("2.jsonl", &log)]);
         assert_eq!(rows(&sandbox), ["2,a"], "{source}");
     }
     refused("format = 'debezium'", "1.jsonl", r#"{"id":1,"__op":"u","__pos":4}"#, &["1.jsonl:1", "`file`"]);

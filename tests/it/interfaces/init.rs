@@ -210,7 +210,7 @@ fn columns_that_need_types_are_pointed_out_with_lines_that_work() {
         json!({ "id": 1, "status": "paid", "total": "BNI=", "ship_date": 20454, "paid_at": 1_767_225_600_000_i64 });
     let sandbox = with_files(&[("a.jsonl", &json_lines(&[envelope("c", 1, row)]))]);
     sandbox.run(&["init", "inbox"]);
-    sandbox.write("silt.toml", config(&sandbox).replace("# types.", "types."));
+    sandbox.write("silt.toml", config(&sandbox).replace("# types.", "types.").replace("SCALE", "2"));
     sandbox.run(&["sync"]);
     assert_eq!(
         sandbox.sql("SELECT status, total, ship_date, paid_at FROM orders"),

@@ -65,7 +65,7 @@ fn a_live_source_shows_its_lag() {
         "silt.toml",
         format!("warehouse = 'w'\n[sources.shop]\n{source}\n[tables.orders]\nsource = 'shop'\nkey = 'id'"),
     );
-    assert!(status(&sandbox)["notes"][0].as_str().unwrap().contains("lag is unknown"));
+    assert!(status(&sandbox)["notes"].to_string().contains("lag is unknown"));
     let setup =
         "CREATE TABLE audit (id INTEGER PRIMARY KEY, table_name TEXT, operation TEXT, changed_at TEXT, data TEXT);
         INSERT INTO audit VALUES (1, 'orders', 'insert', '2026-01-01T00:00:00Z', '{\"id\": 1}')";

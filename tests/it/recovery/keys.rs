@@ -64,7 +64,8 @@ fn a_new_key_gives_what_a_new_table_would() {
             assert_eq!(sandbox.sql(HISTORY), fresh.sql(HISTORY), "seed {seed}, key {key}");
         }
         // A key that was set by mistake must do no lasting harm.
-        rekey(&sandbox, source, "'big'");
+        sandbox.configure(source, &keyed("'big'"));
+        sandbox.run(&["rebuild", "--old-key", "unique"]);
         rekey(&sandbox, source, "'id'");
         assert_eq!(sandbox.sql(CURRENT), by_id.sql(CURRENT), "seed {seed}");
     }

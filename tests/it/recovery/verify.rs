@@ -29,8 +29,8 @@ fn each_column_that_differs_from_an_export_is_named_with_both_values() {
 fn a_misfit_differs_from_null_and_a_key_that_does_not_fit_is_missing() {
     let sandbox = Sandbox::new(ROWS, "key = 'id'");
     sync_files(&sandbox, &[("a.csv", "op,lsn,id,n\nc,1,1,\nc,2,2,5\n")]);
-    sandbox.write("export.csv", "id,n\n1,many\n2,5\nTotal,5\n");
-    sandbox.fails(&AGAINST, 1, &[r#"key 1 has null, and should have "many""#, "1 missing, such as key Total"]);
+    sandbox.write("export.csv", "id,n\n1,many\n2,5\nnone,5\n");
+    sandbox.fails(&AGAINST, 1, &[r#"key 1 has null, and should have "many""#, "1 missing, such as key none"]);
 }
 
 #[test]

@@ -30,11 +30,27 @@ impl Sqlite {
                 })?;
         Ok(Self { connection, place })
     }
+
+    /// Holds a read lock until the result is dropped, unless one is held already. A journal that a writer deletes at
+    /// that very moment looks like that of a dead writer, so it is looked at again.
+    fn begin_reading(&self) -> rusqlite::Result<Option<rusqlite::Transaction<'_>>> {
+        let begin = || {
+            let transaction =
+                self.connection.is_autocommit().then(|| self.connection.unchecked_transaction()).transpose()?;
+            self.connection.query_row("PRAGMA schema_version", [], |_| Ok(transaction))
+        };
+        let looks_dead = |error: &rusqlite::Error| {
+            error.sqlite_error().is_some_and(|error| error.extended_code.get() == ffi::SQLITE_READONLY_ROLLBACK)
+        };
+        let mut attempts = std::iter::repeat_with(begin).take(3);
+        attempts.find(|begun| !begun.as_ref().is_err_and(looks_dead)).unwrap_or_else(begin)
+    }
 }
 
 impl Database for Sqlite {
     fn query(&mut self, sql: &str, each: EachPage<'_>) -> Result<()> {
         let failed = |error| explained(error).at(&self.place);
+        let _reading = self.begin_reading().map_err(failed)?;
         let mut statement = self.connection.prepare(sql).map_err(failed)?;
         let (width, mut pager, mut json) = (statement.column_count(), Pager::new(Server::Sqlite, each), Vec::new());
         let mut rows = statement.query([]).map_err(failed)?;
