@@ -9,6 +9,13 @@ pub struct Alteration {
     pub change: ColumnChange,
     /// Of the DDL statement, if the feed gives one.
     pub position: Option<String>,
+    pub time: Option<i64>,
+}
+
+impl Alteration {
+    pub fn new(column: String, change: ColumnChange) -> Self {
+        Self { column, change, position: None, time: None }
+    }
 }
 
 #[derive(Clone)]

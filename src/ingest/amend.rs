@@ -36,7 +36,13 @@ impl<'a> Step<'a> {
         let work = match &amendment.change {
             Amend::Fill(OldValue::Unknown) => None,
             Amend::Fill(OldValue::Text(text)) => {
-                let value = Values::Cells(Cells::of_text(vec![text.as_str()].into(), Kind::Bare), None);
+                // MySQL's BOOLEAN is an integer, and Debezium may send it as either.
+                let text = match text.as_str() {
+                    "true" if known.data_type().is_numeric() => "1",
+                    "false" if known.data_type().is_numeric() => "0",
+                    text => text,
+                };
+                let value = Values::Cells(Cells::of_text(vec![text].into(), Kind::Bare), None);
                 known.read(&value, zone).ok().map(Work::Fill)
             }
             Amend::MoveTo(new) => typed(new).map(|new| Work::MoveTo(new.field.clone())),

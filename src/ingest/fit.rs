@@ -34,8 +34,8 @@ pub fn check(
     }
     let misfit =
         Error::input(format!("the value of `{}` does not fit {}", column.name, types::name(known.data_type()))).hint(
-            "mend it, or set the source's `on_error = \"quarantine\"`; if it is right, give the column a type that \
-             holds it in `types`, such as \"text\", and run `silt rebuild`",
+            "mend it, or in a feed of changes set `on_error = \"quarantine\"`; if it is right, give the column a type \
+             that holds it in `types`, such as \"text\", and run `silt rebuild`",
         );
     faults.extend(misfits.into_iter().map(|row| (row, misfit.clone())));
     if let Some(values) = values {

@@ -31,7 +31,7 @@ use crate::format::{self, Format, Reject, Route};
 use crate::lake::{Layer, Table};
 use crate::progress::Progress;
 use crate::raw::Floor;
-use crate::source::{self, Chunk, Reader, Reading};
+use crate::source::{self, Chunk, Listing, Reader, Reading};
 use crate::{Error, Result};
 
 /// Larger waves gain nothing, and fall out of the processor's cache.
@@ -148,6 +148,9 @@ impl<'a> Ingest<'a> {
     /// Reads a fresh copy of this run's one table, from an export or a live table.
     pub fn read_copy(&mut self, path: &str, floor: Floor) -> Result<()> {
         let Some(Ok(sink)) = self.sinks.first() else { return Ok(()) };
+        if !source::live::names_table(path) && !source::is_delta_table(path, self.config) {
+            source::snapshots::check_copy(Listing::of(path, self.config)?, self.source)?;
+        }
         self.read_export(0, path, &sink.raw().lake().open(Layer::Raw, UNREAD)?, &Role::Resync(floor))
     }
 

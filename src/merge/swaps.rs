@@ -2,12 +2,13 @@
 //!
 //! Under a deferrable key, `SET id = id + 1` can log the row that comes to key 2 before the row that leaves it. The
 //! key then has an insert on a live row, and next a delete. The delete's old image shows which row it means: if that
-//! is the earlier row, the insert has already replaced it, and the delete must not take the new one.
+//! is the earlier row, the insert has already replaced it, and the delete must not take the new one. If it is both,
+//! one of the two is left, provided that they can have been live together: in one transaction, with no cut between.
 
 use std::collections::HashSet;
 
 use super::fold::{Log, RowId};
-use crate::change::Op;
+use crate::change::{Op, position};
 
 #[derive(Clone, Copy, Default)]
 struct Occupant {
@@ -21,12 +22,23 @@ pub fn remove_overtaken_deletes(log: &impl Log, sorted: &mut Vec<RowId>, key_col
     let (mut keys, mut overtaken) = (vec![Occupant::default(); log.keys()], HashSet::new());
     let is_same = |a: RowId, b: RowId| (0..log.columns()).all(|column| log.value(a, column) == log.value(b, column));
     let has_image = |id: RowId| (0..log.columns()).filter_map(|column| log.value(id, column)).count() > key_columns;
+    let mut last_cut = "";
     for &id in sorted.iter() {
         let event = log.event(id);
+        if event.op == Op::Truncate {
+            last_cut = event.position;
+        }
         let Some(key) = keys.get_mut(event.key).filter(|_| event.op != Op::Truncate) else { continue };
         let is_whole = |row: RowId| log.event(row).unsent.is_empty();
-        let means_displaced =
-            |(row, displaced)| is_whole(displaced) && has_image(id) && is_same(id, displaced) && !is_same(id, row);
+        let were_live_together = |row: RowId, displaced: RowId| {
+            log.event(displaced).position >= last_cut
+                && position::start_of_transaction(log.event(row).position)
+                    == position::start_of_transaction(event.position)
+        };
+        let means_displaced = |(row, displaced)| {
+            let spares_row = (has_image(id) && !is_same(id, row)) || were_live_together(row, displaced);
+            is_whole(displaced) && is_same(id, displaced) && spares_row
+        };
         *key = match event.op {
             Op::Delete if key.row.zip(key.displaced).is_some_and(means_displaced) => {
                 overtaken.insert(id);

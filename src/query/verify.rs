@@ -142,8 +142,8 @@ async fn replay(raw: &Table, stored: &Table, shape: &Shape, means: &Means, in_fu
         .with("applies_snapshot_ends", shape.applies_snapshot_ends);
     check.step(include_str!("../../sql/verify/events.sql")).await?;
     // These steps change nothing in a table that has no use for them, and each costs a sort.
-    let imaged_deletes = "SELECT 1 FROM received WHERE _op = 'd' AND has_image LIMIT 1";
-    if shape.may_swap_keys && check.run(imaged_deletes).await?.iter().any(|batch| batch.num_rows() > 0) {
+    let deletes = "SELECT 1 FROM received WHERE _op = 'd' LIMIT 1";
+    if shape.may_swap_keys && check.run(deletes).await?.iter().any(|batch| batch.num_rows() > 0) {
         check.step(include_str!("../../sql/verify/swaps.sql")).await?;
     }
     if check

@@ -7,6 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::timeline::Placement;
+
 const ABOVE_ALL: &str = "~";
 
 #[derive(Clone, Default, Deserialize, Serialize)]
@@ -14,15 +16,28 @@ const ABOVE_ALL: &str = "~";
 pub struct ColumnLog {
     /// For each column, the lowest position of an event that has it, and the default in that event's schema.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    first_seen: BTreeMap<String, (String, Option<OldValue>)>,
+    first_seen: BTreeMap<String, (Moment, Option<OldValue>)>,
     /// The feed's DDL, in log order.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     statements: Vec<Statement>,
-    /// The position of the latest whole row, and the columns that it lacks.
-    #[serde(skip_serializing_if = "String::is_empty")]
-    latest_row: String,
+    /// The latest whole row, and the columns that it lacks.
+    latest_row: Moment,
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub vanished: BTreeSet<String>,
+}
+
+/// A place in the log.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+pub struct Moment {
+    pub position: String,
+    /// It says which side of a failover the position is on. Without it the position is final.
+    pub time: Option<i64>,
+}
+
+impl Moment {
+    pub fn at(position: &str) -> Self {
+        Self { position: position.to_owned(), time: None }
+    }
 }
 
 /// What a column holds in rows that are older than it, if not null.
@@ -34,9 +49,9 @@ pub enum OldValue {
 }
 
 /// Columns are named by their ids.
-#[derive(Clone, Debug, Deserialize, Serialize, PartialEq, Eq)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Statement {
-    pub position: String,
+    pub at: Moment,
     pub column: String,
     pub action: Action,
 }
@@ -68,10 +83,25 @@ impl ColumnLog {
         &self.statements
     }
 
-    pub fn see_column(&mut self, column: &str, position: &str, default: Option<OldValue>) {
-        if self.first_seen.get(column).is_none_or(|(first, _)| position < first.as_str()) {
-            self.first_seen.insert(column.to_owned(), (position.to_owned(), default));
+    pub fn see_column(&mut self, column: &str, at: Moment, default: Option<OldValue>) {
+        if self.first_seen.get(column).is_none_or(|(first, _)| at.position < first.position) {
+            self.first_seen.insert(column.to_owned(), (at, default));
         }
+    }
+
+    /// Follows news of a failover. Says whether anything has moved.
+    pub fn place_again(&mut self, placement: &Placement) -> bool {
+        let of_columns = self.first_seen.values_mut().map(|(first, _)| first);
+        let of_statements = self.statements.iter_mut().map(|statement| &mut statement.at);
+        let mut has_moved = false;
+        for Moment { position, time } in of_columns.chain(of_statements).chain([&mut self.latest_row]) {
+            let placed = time.map(|time| placement.position(position, None, time));
+            if let Some(placed) = placed.filter(|placed| placed != position).map(String::from) {
+                (*position, has_moved) = (placed, true);
+            }
+        }
+        self.statements.sort_by(|a, b| a.at.position.cmp(&b.at.position));
+        has_moved
     }
 
     /// Takes columns that were stored with no note of when they came, as in format version 1, to be as old as the table.
@@ -83,25 +113,25 @@ impl ColumnLog {
 
     /// Notes that the columns which only `later` knows of have no stored event yet.
     pub fn expect_columns_of(&mut self, later: &Self) {
-        for (column, _) in later.first_seen.iter().filter(|(_, (first, _))| !first.is_empty()) {
-            self.see_column(column, ABOVE_ALL, None);
+        for (column, _) in later.first_seen.iter().filter(|(_, (first, _))| !first.position.is_empty()) {
+            self.see_column(column, Moment::at(ABOVE_ALL), None);
         }
     }
 
     /// Takes in a row that names every column which the table had at its position. Says whether one has just vanished.
-    pub fn see_whole_row(&mut self, position: &str, lacking: impl Iterator<Item = String>) -> bool {
-        if position < self.latest_row.as_str() {
+    pub fn see_whole_row(&mut self, at: Moment, lacking: impl Iterator<Item = String>) -> bool {
+        if at.position < self.latest_row.position {
             return false;
         }
-        self.latest_row = position.to_owned();
+        self.latest_row = at;
         let before = std::mem::replace(&mut self.vanished, lacking.collect());
         self.vanished.difference(&before).any(|column| self.removal(column).is_none())
     }
 
     /// Follows a change to `rename` or `mask`. `id` gives each column's new id.
     pub fn reconfigure(&mut self, id: impl Fn(&str) -> String, is_newly_masked: impl Fn(&str) -> bool) {
-        for (column, (position, default)) in std::mem::take(&mut self.first_seen) {
-            self.see_column(&id(&column), &position, default);
+        for (column, (first, default)) in std::mem::take(&mut self.first_seen) {
+            self.see_column(&id(&column), first, default);
         }
         self.vanished.retain(|column| id(column) == *column);
         for Statement { column, action, .. } in &mut self.statements {
@@ -123,10 +153,13 @@ impl ColumnLog {
         })
     }
 
-    pub fn see_statement(&mut self, statement: Statement) {
-        if !self.statements.contains(&statement) {
-            let place = self.statements.partition_point(|other| other.position <= statement.position);
-            self.statements.insert(place, statement);
+    pub fn see_statement(&mut self, new: Statement) {
+        let is_same = |old: &Statement| {
+            (&old.at.position, &old.column, &old.action) == (&new.at.position, &new.column, &new.action)
+        };
+        if !self.statements.iter().any(is_same) {
+            let place = self.statements.partition_point(|old| old.at.position <= new.at.position);
+            self.statements.insert(place, new);
         }
     }
 
@@ -154,12 +187,14 @@ impl ColumnLog {
             |below: &str, column: &str, change| Amendment { below: below.into(), column: column.into(), change };
         let defaults = self.first_seen.iter().filter(|(column, _)| !self.is_added(column));
         let mut all: Vec<Amendment> = defaults
-            .filter_map(|(column, (first, default))| Some(amend(first, column, Amend::Fill(default.clone()?))))
+            .filter_map(|(column, (first, default))| {
+                Some(amend(&first.position, column, Amend::Fill(default.clone()?)))
+            })
             .collect();
-        for Statement { position, column, action } in &self.statements {
+        for Statement { at: Moment { position, .. }, column, action } in &self.statements {
             // Older events hold the values of an earlier column of this name, which history still needs.
             let is_reused = |name: &str| {
-                let mut earlier = self.statements.iter().filter(|other| other.position <= *position);
+                let mut earlier = self.statements.iter().filter(|other| other.at.position <= *position);
                 earlier.any(|other| other.column == name && !matches!(other.action, Action::Add(_)))
             };
             all.extend(match action {
@@ -168,7 +203,8 @@ impl ColumnLog {
                 Action::Add(_) if is_reused(column) => Some(amend(position, column, Amend::Fill(OldValue::Unknown))),
                 Action::Add(old) => {
                     // A first copy ranks below the statement, though it may have been taken after it.
-                    let first = self.first_seen.get(column).map_or(position, |(first, _)| first.min(position));
+                    let first =
+                        self.first_seen.get(column).map_or(position, |(first, _)| position.min(&first.position));
                     old.clone().map(|old| amend(first, column, Amend::Fill(old)))
                 }
                 Action::Drop => None,

@@ -5,6 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::failover::Restart;
 use crate::change::position;
 use crate::change::time::SECOND;
 use crate::format::{SnapshotRow, Stamp};
@@ -150,7 +151,7 @@ impl Copies {
     }
 
     /// Works out from all that has been seen which copies are later ones.
-    pub fn conclude(&mut self) {
+    pub fn conclude(&mut self, restarts: &[Restart]) {
         // Rows that arrive out of order can show that what looked like two copies is one.
         self.seen.dedup_by(|next, copy| {
             let joins = !copy.has_last_row && copy.last_time.is_some_and(|last| next.time <= last + CLOCK_ALLOWANCE);
@@ -166,7 +167,9 @@ impl Copies {
                     && position::fields(given) < position::fields(&copy.position)
             });
             let by_clock = self.oldest_change.is_some_and(|oldest| oldest + CLOCK_ALLOWANCE < copy.time);
-            copy.is_later |= place > 0 || by_log || by_clock;
+            let by_server =
+                restarts.iter().any(|restart| restart.is_passed(position::fields(&copy.position), copy.time));
+            copy.is_later |= place > 0 || by_log || by_clock || by_server;
         }
     }
 

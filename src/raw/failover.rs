@@ -94,7 +94,8 @@ impl Logs {
         // A server that is failed back to goes on in its old file, and that is another span.
         let is_parted_from = |span: &Span| {
             self.0.iter().any(|other| {
-                span.last_time < other.first_time && other.last_time < new.first_time && self.starts_again(span, other)
+                let is_between = span.last_time < other.first_time && other.last_time < new.first_time;
+                is_between && (self.starts_again(span, other) || self.starts_again(other, &new))
             })
         };
         let is_same = |span: &Span| span.writer == new.writer && span.file() == new.file() && !is_parted_from(span);
@@ -121,6 +122,12 @@ impl Logs {
         }
     }
 
+    /// Whether another server wrote `next` to a higher file, and `old` then went on: only the failback went down.
+    fn interrupts(&self, old: &Span, next: &Span) -> bool {
+        let is_within = old.first_time < next.first_time && next.last_time < old.last_time;
+        is_within && next.file() > old.file() && next.writer != old.writer && !self.share_a_log(old, next)
+    }
+
     /// Whether two servers have written to one file at one time, as they do in a replica of both.
     fn share_a_log(&self, a: &Span, b: &Span) -> bool {
         let of = |writer: &Span| self.0.iter().filter(|span| span.writer == writer.writer).collect::<Vec<_>>();
@@ -137,6 +144,10 @@ impl Logs {
                 return Err(started_again(format!(
                     "between {first} and {last}, GTIDs go up while log positions go down"
                 )));
+            }
+            if top.is_some_and(|old| self.interrupts(old, span)) {
+                restarts.push(Restart::at(span.last_time + 1));
+                continue;
             }
             let Some(old) = top.filter(|old| self.starts_again(old, span)) else {
                 top = top.filter(|top| top.high.0 >= span.high.0).or(Some(span));

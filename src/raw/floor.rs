@@ -24,7 +24,7 @@ impl Floor {
     pub fn of(raw: &Table, rows: u64) -> Result<Self> {
         let (taken_at, state) = (raw.lake().now_micros(), RawState::of(raw)?);
         let start = (Position::default().begin(Phase::Export).finish(Step::Snapshot).to_owned(), 0);
-        let statement = state.columns.statements().last().map(|statement| (statement.position.clone(), taken_at));
+        let statement = state.columns.statements().last().map(|statement| (statement.at.position.clone(), taken_at));
         let (highest, event_time) = highest_event(raw)?.into_iter().chain(statement).fold(start, Ord::max);
         Ok(Self { position: position::of_resync(&highest, taken_at), event_time, taken_at, rows })
     }

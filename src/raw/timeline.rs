@@ -89,7 +89,8 @@ impl Timeline {
             let _ = std::fmt::Write::write_str(&mut said, word);
             said.append_value(given.value(row));
         }
-        self.copies.conclude();
+        // Servers that contradict one another stop the run when its events are placed.
+        self.copies.conclude(&self.logs.restarts(&[]).unwrap_or_default());
         if has_marks { said.finish() } else { StringArray::new_null(changes.len()) }
     }
 

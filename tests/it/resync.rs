@@ -67,3 +67,22 @@ fn a_missing_or_nearly_empty_export_changes_nothing() {
     sandbox.run(&[&RESYNC[..], &["--accept-deletes"]].concat());
     assert_eq!(sandbox.sql(ROWS), ["1,a"]);
 }
+
+#[test]
+fn an_export_that_is_not_one_whole_table_changes_nothing() {
+    let (one, two) = ("id,v\n1,x\n", "id,v\n2,x\n");
+    let cases: [(&[(&str, &str)], &str); 5] = [
+        (&[("orders_2026-03-01.csv", "id,v\n1,x\n2,x\n"), ("orders_2026-03-02.csv", one)], "orders_2026-03-02.csv:2"),
+        (&[("orders.csv", "id,v\n1,x\n1,y\n")], "one key twice"),
+        (&[("orders.csv", "")], "empty"),
+        (&[("data_0.csv", one), ("data_2.csv", two)], "is missing"),
+        (&[("part-00000.csv", one), ("_temporary/0/part-00001.csv", two)], "still writing"),
+    ];
+    for (files, phrase) in cases {
+        let sandbox = Sandbox::debezium("");
+        sandbox.play("c(1,a)@1 c(2,b)@2");
+        files.iter().for_each(|(name, text)| sandbox.write(&format!("export/{name}"), text));
+        sandbox.fails(&["resync", "--table", "orders", "--from", "export"], 1, &[phrase]);
+        assert_eq!(sandbox.sql(ROWS), ["1,a", "2,b"]);
+    }
+}

@@ -111,3 +111,30 @@ fn the_first_snapshot_deletes_what_only_the_initial_export_had() {
     sandbox.run(&["sync"]);
     assert_eq!(sandbox.sql(ROWS), ["1,b"]);
 }
+
+#[test]
+fn a_late_part_joins_its_snapshot_though_its_time_column_differs() {
+    let parts = [
+        ("2026-03-01/part-00000.csv", "id,v,at\n1,a,2026-03-01 02:00:00\n"),
+        ("2026-03-01/part-00001.csv", "id,v,at\n2,b,2026-03-01 02:00:03\n"),
+    ];
+    assert_eq!(nightly("time = 'at'", "", &parts).sql(ROWS), ["1,a", "2,b"]);
+}
+
+#[test]
+fn a_job_that_overwrites_its_folder_replaces_the_partitions_that_it_no_longer_has() {
+    let sandbox = nightly("", "", &[("2026-03-01/region=eu/part-00000.csv", "id,v\n1,a\n")]);
+    std::fs::remove_dir_all(sandbox.path("inbox/2026-03-01")).unwrap();
+    sandbox.write("inbox/2026-03-01/region=us/part-00000.csv", "id,v\n2,b\n");
+    sandbox.write("inbox/2026-03-01/_SUCCESS", "");
+    sandbox.run(&["sync"]);
+    assert_eq!(sandbox.sql(ROWS), ["2,b"]);
+}
+
+#[test]
+fn a_week_dates_an_export() {
+    let sandbox =
+        nightly("", "", &[("orders_2026-W10.csv", "id,v\n1,new\n"), ("orders_2026-W09.csv", "id,v\n1,old\n")]);
+    assert_eq!(sandbox.sql(ROWS), ["1,new"]);
+    assert_eq!(sandbox.sql("SELECT v FROM as_of('orders', TIMESTAMP '2026-03-01')"), ["old"]);
+}

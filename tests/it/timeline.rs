@@ -28,6 +28,7 @@ fn a_failover_that_the_events_show_is_followed() {
             written("b", 60, json!(2), 3, 157),
             written("c", 120, json!(1), 412, 950),
         ],
+        [written("a", 0, json!(1), 4, 900), written("b", 60, json!(2), 9, 157), written("c", 120, json!(1), 4, 950)],
         [written("a", 0, json!(1), 7, 900), written("b", 1, json!(2), 7, 157), written("c", 2, json!(2), 7, 300)],
         // The server's id stays the same, and only the GTID tells.
         [
@@ -45,6 +46,22 @@ fn a_failover_that_the_events_show_is_followed() {
     for story in stories {
         in_every_order(&story, with_history, |sandbox| assert_eq!(sandbox.sql(VERSIONS), ["1,a", "1,b", "1,c"]));
     }
+}
+
+#[test]
+fn statements_and_snapshots_of_a_new_server_come_after_the_old_ones_changes() {
+    let at = |file: u32, pos: u32| json!({ "server_id": file, "file": format!("binlog.{file:06}"), "pos": pos });
+    let statement = |second: i64, pos: u32, sql: &str| json!({ "source": binlog("c", second, json!({}), at(3, pos))["source"], "databaseName": "shop", "ddl": sql });
+    let old = binlog("c", 0, json!({ "id": 1 }), at(412, 900));
+    let new = binlog("c", 70, json!({ "id": 2, "v": "sent" }), at(3, 300));
+    let added = statement(60, 100, "ALTER TABLE orders ADD w VARCHAR(9) DEFAULT 'filled'");
+    let story = [old, added, statement(65, 200, "ALTER TABLE orders RENAME COLUMN w TO v"), new.clone()];
+    in_every_order(&story, with_history, |sandbox| assert_eq!(sandbox.sql(ROWS), ["1,filled", "2,sent"]));
+
+    let mut copied = binlog("r", 60, json!({ "id": 3, "v": "copied" }), at(3, 100));
+    copied["source"]["snapshot"] = "last".into();
+    let story = [written("deleted unseen", 0, json!(1), 412, 900), copied, new];
+    in_every_order(&story, with_history, |sandbox| assert_eq!(sandbox.sql(ROWS), ["2,sent", "3,copied"]));
 }
 
 #[test]
@@ -162,6 +179,15 @@ fn rows_that_swap_keys_both_survive_and_can_swap_back() {
             },
         )
     };
+    // Equal rows that shift, with no image to tell them apart.
+    let equal = [1, 2].map(|id| envelope("c", id, json!({ "id": id, "v": "a" })));
+    let shift = [equal, moved(9, 10, 1, 2, "a"), moved(9, 11, 2, 3, "a")].concat();
+    in_every_order(&shift, with_history, |sandbox| assert_eq!(sandbox.sql(ROWS), ["2,a", "3,a"]));
+    // Here a truncate took the first of the two.
+    let brief = [moved(9, 10, 1, 2, "a"), moved(9, 11, 2, 3, "a")].concat();
+    let story = [&shift[1..2], &[envelope("t", 5, Value::Null)], &brief[1..3]].concat();
+    in_every_order(&story, with_history, |sandbox| assert_eq!(sandbox.sql("SELECT count(*) FROM orders"), ["0"]));
+
     let start = [envelope("c", 1, json!({ "id": 1, "v": "a" })), envelope("c", 2, json!({ "id": 2, "v": "b" }))];
     let story =
         [start, moved(9, 10, 1, 2, "a"), moved(9, 11, 2, 1, "b"), moved(19, 20, 1, 2, "b"), moved(19, 21, 2, 1, "a")];
@@ -174,6 +200,20 @@ fn rows_that_swap_keys_both_survive_and_can_swap_back() {
         assert_eq!(sandbox.sql(ROWS), ["1,a", "2,b"]);
         assert_eq!(sandbox.sql(VERSIONS), ["1,a", "1,b", "1,a", "2,b", "2,a", "2,b"]);
     });
+}
+
+#[test]
+fn rows_that_swap_keys_keep_the_large_values_that_only_their_old_images_have() {
+    let columns = |row: Value| -> Vec<Value> {
+        row.as_object().unwrap().iter().map(|(name, value)| json!({ "name": name, "value": value })).collect()
+    };
+    let change = |action: &str, new: Value, old: Value| json!({ "action": action, "table": "orders", "columns": columns(new), "identity": columns(old) });
+    let (a, b) = (json!({ "id": 1, "v": "a" }), json!({ "id": 2, "v": "b" }));
+    let sandbox = Sandbox::new("format = 'wal2json'", "key = 'id'");
+    sandbox.deliver(&[change("I", a.clone(), json!({})), change("I", b.clone(), json!({}))]);
+    sandbox.deliver(&[change("U", json!({ "id": 2 }), a), change("U", json!({ "id": 1 }), b)]);
+    sandbox.run(&["sync"]);
+    assert_eq!(sandbox.sql(ROWS), ["1,b", "2,a"]);
 }
 
 #[test]

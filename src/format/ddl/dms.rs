@@ -42,7 +42,5 @@ pub fn effect(operation: &str, record: Json<'_>) -> Option<Effect> {
         }
         _ => return None,
     };
-    Some(Effect::Alters(
-        changes.into_iter().map(|(column, change)| Alteration { column, change, position: None }).collect(),
-    ))
+    Some(Effect::Alters(changes.into_iter().map(|(column, change)| Alteration::new(column, change)).collect()))
 }

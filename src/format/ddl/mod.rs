@@ -42,6 +42,8 @@ pub enum Effect {
     /// In an order in which they can be applied one by one. They have no position yet.
     Alters(Vec<Alteration>),
     Empties,
+    /// The name that goes with it is a database's.
+    EmptiesEveryTable,
     /// The rows may have changed in a way that no event tells.
     Unknown(Error),
 }
@@ -64,11 +66,14 @@ impl Effect {
         match self {
             Self::Alters(alterations) => {
                 for alteration in alterations {
-                    out.alter(table, Alteration { position: truncate.position.map(str::to_owned), ..alteration });
+                    let position = truncate.position.map(str::to_owned);
+                    out.alter(table, Alteration { position, time: truncate.time, ..alteration });
                 }
                 Ok(())
             }
-            Self::Empties => out.push::<[(Cow<'_, str>, Cell<'_>)]>(table, truncate, &[], None),
+            Self::Empties | Self::EmptiesEveryTable => {
+                out.push::<[(Cow<'_, str>, Cell<'_>)]>(table, truncate, &[], None)
+            }
             Self::Unknown(error) => Err(error),
         }
     }
@@ -177,6 +182,9 @@ impl Words {
         } else if self.take_any(&["DROP TABLE", "DROP TABLES"]) {
             self.take("IF EXISTS");
             self.each_item(|item| Ok((item.table()?, Effect::Empties)))
+        } else if self.take_any(&["DROP DATABASE", "DROP SCHEMA", "CREATE OR REPLACE DATABASE"]) {
+            self.take("IF EXISTS");
+            Ok(vec![(vec![self.name()?], Effect::EmptiesEveryTable)])
         } else if self.take_any(&["RENAME TABLE", "RENAME TABLES", "RENAME"]) && !self.take("USER") {
             self.take("IF EXISTS");
             let renames = self.each_item(|item| {
@@ -204,7 +212,7 @@ impl Words {
         let (mut alterations, mut effects) = (Vec::new(), Vec::new());
         for clause in clauses.into_iter().flatten() {
             match clause {
-                Clause::Column(column, change) => alterations.push(Alteration { column, change, position: None }),
+                Clause::Column(column, change) => alterations.push(Alteration::new(column, change)),
                 Clause::RenameTable(new) => effects.extend(rename_table(table.clone(), new)),
                 Clause::ChangeRows(what, other) => {
                     effects.extend(other.into_iter().chain([table.clone()]).map(|name| (name, Effect::unknown(what))))

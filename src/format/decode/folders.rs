@@ -16,9 +16,9 @@ pub fn add_partitions(frame: &mut Frame, input: &Input, format: &Format, source:
     if format.envelopes.is_some() || frame.columns.is_empty() || !input.path.contains('=') {
         return;
     }
-    let partitions = match input.snapshot {
-        Some(_) => snapshots::partitions(&input.path, source),
-        None => folders::partitions(&input.path),
+    let partitions = match source.has_whole_files() {
+        true => snapshots::partitions(&input.path, source),
+        false => folders::partitions(&input.path),
     };
     for partition in partitions {
         if frame.find(&partition.name).is_none() {

@@ -145,7 +145,13 @@ impl Wal2json {
                 channel: Some(&types.channel),
                 ..Event::new(op)
             };
-            out.push(table, event, &row(columns)[..], Some(&row(&change.identity)[..]))
+            let (mut new, old) = (row(columns), row(&change.identity));
+            // A full identity has them, and is the only sure place for them where rows swap keys.
+            if op == Op::Update && old.len() > new.len() {
+                let untouched = old.iter().filter(|(name, _)| new.iter().all(|(own, _)| own != name));
+                new.extend(untouched.cloned().collect::<Vec<_>>());
+            }
+            out.push(table, event, &new[..], Some(&old[..]))
         });
     }
 }

@@ -37,7 +37,7 @@ impl Declared {
     pub fn defaults(&self, frame: &Frame) -> Vec<Alteration> {
         let default = |column: &Column| {
             let change = ColumnChange::Defaults(self.defaults.get(&column.name)?.clone());
-            Some(Alteration { column: column.name.clone(), change, position: None })
+            Some(Alteration::new(column.name.clone(), change))
         };
         frame.columns.iter().filter_map(default).collect()
     }

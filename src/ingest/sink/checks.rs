@@ -1,10 +1,21 @@
-//! What stops a table before its events are stored: another source table, another key, or a misspelt column.
+//! What stops a table before its events are stored: another source table, another key, a misspelt column, or a
+//! copy that has a key twice.
+
+use std::sync::Arc;
+
+use arrow::array::AsArray;
+use arrow::datatypes::Int64Type;
+use rayon::prelude::*;
 
 use super::Sink;
 use crate::change::Op;
+use crate::change::columns::{ARRIVAL, INPUT, LINE};
+use crate::change::key::{self, Key, Print};
 use crate::config::NullKeeps;
 use crate::error::suggest;
 use crate::format::Changes;
+use crate::lake::{DataFile, Fragment};
+use crate::raw;
 use crate::{Error, Result};
 
 impl Sink<'_> {
@@ -42,6 +53,31 @@ impl Sink<'_> {
             }
             _ => Ok(()),
         }
+    }
+
+    /// Checks the rows of a resync. A folder that holds two nights' exports would otherwise give their union.
+    pub(super) fn check_keys_are_unique(&mut self) -> Result<()> {
+        self.write(true)?;
+        let names = self.state.stored_key(self.table, self.draft.schema());
+        let Some(names) = names.filter(|names| !names.is_empty() && !self.must_read_again) else { return Ok(()) };
+        let key = Key::new(self.draft.schema(), &names, self.draft.id())?;
+        let is_new = |file: &DataFile| file.stats().may_have_integer_from(ARRIVAL, self.state.last_arrival + 1);
+        let files: Vec<Arc<DataFile>> = self.draft.files_where(is_new);
+        let fragments = self.draft.fragments(&files)?;
+        let prints_of = |fragment: &Fragment| key.prints(&fragment.read(key.schema())?);
+        let mut prints: Vec<Print> = fragments.par_iter().map(prints_of).collect::<Result<Vec<_>>>()?.concat();
+        key::sort(&mut prints);
+        let Some(twice) = prints.windows(2).find(|pair| pair[0] == pair[1]) else { return Ok(()) };
+        let mut places = Vec::new();
+        for fragment in &fragments {
+            let rows = fragment.read(&raw::schema_of(&[INPUT, LINE]))?;
+            let (inputs, lines) = (rows.column(0).as_string::<i32>(), rows.column(1).as_primitive::<Int64Type>());
+            let own = prints_of(fragment)?.into_iter().enumerate().filter(|(_, print)| *print == twice[0]);
+            places.extend(own.map(|(row, _)| format!("{}:{}", inputs.value(row), lines.value(row))).take(2));
+        }
+        places.truncate(2);
+        Err(Error::input(format!("the copy has one key twice, at {}", places.join(" and ")))
+            .hint("give `--from` one export of the table; if this is one, name more columns in `key`"))
     }
 
     /// A misspelt mask would let the real column through, so this comes before anything is written.

@@ -122,6 +122,8 @@ impl Sink<'_> {
     fn amend(&mut self, was: &RawState) -> Result<bool> {
         let (made, mut has_changed) = (was.columns.amendments(), false);
         let (schema, stored_up_to) = (self.typed_schema(), self.state.last_arrival);
+        // Each builds on those before it, so all that follow a new one are made again.
+        let mut is_new = self.staging.must_place_again;
         for amendment in self.state.columns.amendments() {
             let Some(step) = amend::Step::of(&amendment, &self.columns, self.source.zone()) else {
                 if let Amend::Fill(OldValue::Text(_)) = amendment.change {
@@ -129,7 +131,8 @@ impl Sink<'_> {
                 }
                 continue;
             };
-            let after = if made.contains(&amendment) { stored_up_to } else { 0 };
+            is_new |= !made.contains(&amendment);
+            let after = if is_new { 0 } else { stored_up_to };
             let files = self.draft.files_where(|file| {
                 file.stats().may_have_integer_from(ARRIVAL, after + 1)
                     && file.stats().min(POSITION).and_then(|min| min.as_str()) < Some(&amendment.below)

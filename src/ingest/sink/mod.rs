@@ -68,17 +68,20 @@ impl<'a> Sink<'a> {
         }
         (state.settings, state.key) = (settings, table.key.clone().or(state.key));
         let columns = Columns::of(raw.schema(), &state.inferred);
+        let staging = Staging::new(&raw, columns.clone(), &state, source)?;
+        // `epochs` may have changed.
+        let has_news = state.columns.place_again(&staging.placement);
         Ok(Self {
             table,
             source,
             masker: Masker::of(table)?,
             draft: raw.draft()?,
-            staging: Staging::new(&raw, columns.clone(), &state, source)?,
+            staging,
             state,
             columns,
             pending: Vec::new(),
             last_new_columns: Vec::new(),
-            has_news: false,
+            has_news,
             must_read_again: false,
             whole: None,
             change_files: Vec::new(),
@@ -216,6 +219,7 @@ impl<'a> Sink<'a> {
         if let Role::Resync(floor) = role {
             (self.state.needs_copy, self.has_news) = (None, true);
             if !self.source.has_whole_files() {
+                self.check_keys_are_unique()?;
                 let copied = (self.next_arrival() - 1 - self.state.last_arrival) as u64;
                 self.table
                     .max_deletes

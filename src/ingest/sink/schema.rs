@@ -18,7 +18,7 @@ use crate::ingest::Role;
 use crate::ingest::columns::{self, Columns, Known, lossy};
 use crate::ingest::erased::{self, Erased};
 use crate::ingest::presence::{Point, Presence};
-use crate::raw::column_log::{Action, OldValue, Statement};
+use crate::raw::column_log::{Action, Moment, OldValue, Statement};
 use crate::raw::drift::SchemaChange;
 use crate::raw::{RawState, source_fields, with_own_columns};
 use crate::{Error, Result};
@@ -27,20 +27,20 @@ impl Sink<'_> {
     /// Records which columns these changes have, and what their feed says of them.
     pub(super) fn note_columns(&mut self, changes: &Changes, presence: Presence, role: &Role) -> Result<()> {
         let placement = self.state.timeline.placement(&self.source.epochs)?;
+        self.state.columns.place_again(&placement);
         let by_arrival =
             Position::default().begin(Phase::Stream).integer(self.next_arrival()).finish(Step::Snapshot).to_owned();
         let (now_micros, copy) =
             (self.staging.now_micros, changes.positions.iter().next().flatten().filter(|_| *role != Role::Changes));
         let place = |(given, time): &Point| {
-            placement
-                .position(copy.or(given.as_deref()).unwrap_or(&by_arrival), None, time.unwrap_or(now_micros))
-                .into_owned()
+            let (given, time) = (copy.or(given.as_deref()).unwrap_or(&by_arrival), time.unwrap_or(now_micros));
+            Moment { position: placement.position(given, None, time).into_owned(), time: Some(time) }
         };
         let mut has_lost_column = false;
         if let Some((point, present)) = presence.last_row.as_ref().filter(|_| *role != Role::Initial) {
             let (known, present) =
                 (self.columns.iter().map(|known| folded(known.name())), HashSet::<_>::from_iter(present));
-            has_lost_column = self.state.columns.see_whole_row(&place(point), known.filter(|id| !present.contains(id)));
+            has_lost_column = self.state.columns.see_whole_row(place(point), known.filter(|id| !present.contains(id)));
         }
         if !presence.first_seen.is_empty() && self.state.last_arrival > 0 {
             self.state.columns.see_stored_columns(source_fields(self.base.schema()).map(|field| folded(field.name())));
@@ -56,25 +56,24 @@ impl Sink<'_> {
                 .transpose()?
                 .flatten()
                 .map(|old| if has_lost_column { OldValue::Unknown } else { old });
-            self.state.columns.see_column(id, &place(point), default);
+            self.state.columns.see_column(id, place(point), default);
         }
         if let Some(copy) = copy.filter(|_| Format::of(self.source).sends_every_column) {
             changes
                 .frame
                 .columns
                 .iter()
-                .for_each(|column| self.state.columns.see_column(&folded(&column.name), copy, None));
+                .for_each(|column| self.state.columns.see_column(&folded(&column.name), Moment::at(copy), None));
         }
         for alteration in &changes.alterations {
+            let column = self.table.column_id(&alteration.column);
+            let at = place(&(alteration.position.clone(), alteration.time));
             // A statement that may have added the column shows it as an event at that position would.
             if let (ColumnChange::Defaults(fill), Some(_)) = (&alteration.change, &alteration.position) {
-                let (column, point) = (self.table.column_id(&alteration.column), (alteration.position.clone(), None));
-                self.state.columns.see_column(&column, &place(&point), old_value(fill)?);
+                self.state.columns.see_column(&column, at, old_value(fill)?);
                 self.has_news = true;
-            }
-            if let Some(action) = self.follow(alteration)? {
-                let (column, point) = (self.table.column_id(&alteration.column), (alteration.position.clone(), None));
-                self.state.columns.see_statement(Statement { position: place(&point), column, action });
+            } else if let Some(action) = self.follow(alteration)? {
+                self.state.columns.see_statement(Statement { at, column, action });
                 self.has_news = true;
             }
         }

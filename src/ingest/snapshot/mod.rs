@@ -72,12 +72,12 @@ impl Comparison {
         let stored = Stored::read(raw)?;
         let joined = stored.snapshots.iter().rfind(|taken| snapshot.adds_parts && taken.name == snapshot.name);
         let after_all = stored.snapshots.last().map_or(i64::MIN, |last| last.time + 1).max(raw.lake().now_micros());
-        let time = time.or(snapshot.time).or(joined.map(|taken| taken.time)).unwrap_or(after_all);
+        let time = joined.map(|taken| taken.time).or(time).or(snapshot.time).unwrap_or(after_all);
         let before = stored.rows_up_to(Excluded(&stem_at(time)), &digester)?;
         Ok(Self {
             own: Taken { name: snapshot.name.clone(), time },
             replaces: stored.snapshots.iter().find(|taken| taken.time == time).cloned(),
-            adds_parts: joined.is_some_and(|taken| taken.time == time),
+            adds_parts: joined.is_some(),
             seen: (0..before.len().div_ceil(64)).map(|_| AtomicU64::new(0)).collect(),
             before,
             stored,

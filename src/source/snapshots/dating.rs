@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::LazyLock;
 
-use chrono::{Month, NaiveDate};
+use chrono::{Month, NaiveDate, Weekday};
 use regex::{Captures, Regex};
 
 use super::pattern;
@@ -32,6 +32,7 @@ static DATES: LazyLock<Vec<Regex>> = LazyLock::new(|| {
         format!("(?<first>[0-9]{{1,2}})[-_.](?<second>[0-9]{{1,2}})[-_.]{YEAR}"),
         "(?<first>[0-3][0-9])(?<second>[0-3][0-9])(?<year>20[1-4][0-9])".to_owned(),
         "(?<first>[0-3][0-9])[-.](?<second>[0-3][0-9])[-.](?<year>[1-4][0-9])".to_owned(),
+        format!("{YEAR}[-_]?w(?<week>[0-5][0-9])"),
         format!("{YEAR}{gap}(?<month>[01][0-9])"),
         format!("{YEAR}{gap}?{NAMED_MONTH}"),
         format!("{NAMED_MONTH}{gap}?{YEAR}"),
@@ -141,6 +142,9 @@ fn is_word_edge(text: &str, at: usize) -> bool {
 fn date(found: &Captures<'_>, order: Option<DateOrder>) -> Option<Result<NaiveDate>> {
     let number = |name: &str| found.name(name)?.as_str().parse::<u32>().ok();
     let year = number("year")? as i32;
+    if let Some(week) = number("week") {
+        return NaiveDate::from_isoywd_opt(year, week, Weekday::Mon).map(Ok);
+    }
     let Some((first, second)) = number("first").zip(number("second")) else {
         let month =
             number("month").or_else(|| Some(found["month"].get(..3)?.parse::<Month>().ok()?.number_from_month()));

@@ -109,6 +109,11 @@ impl<'a> Markers<'a> {
         self.over(path, kind).next().is_some()
     }
 
+    /// Whether a marker of any kind says that the job which wrote these files has ended.
+    pub fn ends(&self, group: &Group) -> bool {
+        group.paths().any(|path| Kind::ALL.iter().any(|kind| self.covers(path, *kind)))
+    }
+
     /// Whether a job has started to write where a file is, and none has ended there since.
     pub fn is_being_written(&self, path: &str) -> bool {
         above(path).any(|folder| {

@@ -23,6 +23,7 @@ use super::files::{Pass, Plan};
 use super::input::{Reading, content_of};
 use super::ledger::{Ledger, Mark};
 use super::listing::{Listing, split_name};
+use crate::config::SourceConfig;
 use crate::lake::store::Store;
 use crate::{Error, Result};
 
@@ -86,6 +87,28 @@ pub fn plan(mut listing: Listing, reading: &Reading, ledgers: &mut [Option<Ledge
         }));
     }
     plan
+}
+
+/// Fails if the files of a resync show that their export is not whole, since the keys that it lacks will be deleted.
+pub fn check_copy(mut listing: Listing, source: &SourceConfig) -> Result<()> {
+    listing.set_aside(describes_export);
+    listing.sort();
+    let store = listing.store.as_ref();
+    let markers = Markers::new(store, &listing.markers);
+    for group in Group::all(&listing.files, &markers, source) {
+        let refuse = |fault: &str| {
+            let first = group.paths().next().unwrap_or_default();
+            Err(Error::input(fault).at(store.locate(first)).hint("run again once the export is whole"))
+        };
+        if group.paths().any(|path| markers.is_being_written(path)) {
+            return refuse("a job is still writing this export");
+        }
+        if listing.files.iter().all(|file| file.size == 0) && !markers.ends(&group) {
+            return refuse("the file is empty");
+        }
+        group.check_whole(&markers.contents(&group)?, store)?;
+    }
+    Ok(())
 }
 
 /// That files which are named like this one come with a marker of this kind.
@@ -152,8 +175,8 @@ impl Judge<'_> {
         };
         let is_lone_file = group.files.len() == 1 && group.paths().eq([group.name.as_str()]);
         let lacking = Kind::ALL.into_iter().find(|kind| !is_lone_file && group.paths().any(|path| lacks(path, *kind)));
-        let is_marked = || group.paths().any(|path| Kind::ALL.iter().any(|kind| self.markers.covers(path, *kind)));
-        let is_empty = group.files.iter().all(|file| file.entry.size == 0) && (is_lone_file || !is_marked());
+        let is_empty =
+            group.files.iter().all(|file| file.entry.size == 0) && (is_lone_file || !self.markers.ends(group));
         (lacking.map(|kind| format!("its {}, which other exports came with", kind.name())))
             .or(is_empty.then(|| "its content: the file is empty".to_owned()))
     }
@@ -174,8 +197,9 @@ impl Judge<'_> {
         let tally = memory.tally(&group.name);
         let kept = seen.iter().filter(|seen| !is_new(seen) && memory.has_slot(group, seen.file)).count() as u64;
         let gone = tally.map_or(0, |tally| tally.parts.saturating_sub(kept));
-        // With no date to say otherwise, a folder in which nothing old is left holds a new export.
-        let is_continued = group.time().is_some() || (gone == 0 && any(Standing::Untouched));
+        // A folder in which nothing old is left holds a new export, if it has no date or a job has ended there.
+        let is_written_again = kept == 0 && self.markers.ends(group);
+        let is_continued = (group.time().is_some() && !is_written_again) || (gone == 0 && any(Standing::Untouched));
         let adds_parts =
             tally.is_some() && any(Standing::New) && !any(Standing::Changed) && is_continued && !contents.is_exact;
         if !adds_parts && gone > 0 && any(Standing::Untouched) && !contents.is_exact {

@@ -24,6 +24,7 @@ fn old_rows_follow_a_statement_in_each_form_of_record() {
     let cases = [
         ("ALTER TABLE orders ADD v INT NOT NULL DEFAULT 4, ENGINE=InnoDB", "4"),
         ("ALTER TABLE shop.orders ADD v INT NOT NULL", "0"),
+        ("ALTER TABLE orders ADD v BOOLEAN NOT NULL DEFAULT TRUE", "1"),
         ("ALTER TABLE `orders` CHANGE `old` `v` INT", "5"),
     ];
     for (sql, old_value) in cases {
@@ -51,6 +52,16 @@ fn a_drop_empties_the_table_unless_a_snapshot_only_describes_it() {
 }
 
 #[test]
+fn a_dropped_database_empties_only_its_own_tables() {
+    let sandbox = with_old_row(&[ddl(20, "DROP DATABASE other")]);
+    sandbox.run(&["sync"]);
+    assert_eq!(sandbox.sql("SELECT id FROM orders"), ["1"]);
+    sandbox.deliver(&[insert(40, json!({ "id": 2, "old": 6 })), ddl(30, "DROP DATABASE `shop`")]);
+    sandbox.run(&["sync"]);
+    assert_eq!(sandbox.sql("SELECT id FROM orders"), ["2"]);
+}
+
+#[test]
 fn a_statement_whose_rows_no_event_gives_stops_the_table() {
     let statements = [
         "ALTER TABLE orders DROP PARTITION p2025",
@@ -67,16 +78,21 @@ fn a_statement_whose_rows_no_event_gives_stops_the_table() {
 #[test]
 fn a_default_in_the_schema_fills_older_rows() {
     let date = |default: i64| json!({ "type": "int32", "name": "io.debezium.time.Date", "default": default });
-    let sandbox = with_old_row(&[with_schema(insert(30, json!({ "id": 2, "v": 9 })), date(4))]);
+    let after = |old_row: Value, field: Value| {
+        let sandbox = Sandbox::debezium("");
+        sandbox.deliver(&[insert(10, old_row)]);
+        sandbox.run(&["sync"]);
+        sandbox.deliver(&[with_schema(insert(30, json!({ "id": 2, "v": 9 })), field)]);
+        sandbox
+    };
+    let sandbox = after(json!({ "id": 1 }), date(4));
     sandbox.run(&["sync"]);
     assert_eq!(values(&sandbox), ["1970-01-05", "1970-01-10"]);
     for unknown in [date(0), json!({ "type": "int32", "optional": false })] {
-        with_old_row(&[with_schema(insert(30, json!({ "id": 2, "v": 9 })), unknown)]).fails(
-            &["sync"],
-            1,
-            &["silt resync"],
-        );
+        after(json!({ "id": 1 }), unknown).fails(&["sync"], 1, &["silt resync"]);
     }
+    // The column that has vanished may be this one.
+    after(json!({ "id": 1, "old": 5 }), date(4)).fails(&["sync"], 1, &["silt resync", "`rename`"]);
 
     let (id, op) = (json!({ "name": "id", "type": "int" }), json!({ "name": "__op", "type": "string" }));
     let decimal = json!({ "type": "bytes", "logicalType": "decimal", "precision": 5, "scale": 2 });

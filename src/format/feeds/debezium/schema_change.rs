@@ -42,6 +42,12 @@ pub fn read(json: Json<'_>, has_schemas: bool, order: &mut Order, out: &mut Coll
         .map(|name| name.text().into_owned())
         .collect();
     for (name, effect) in effects(json, &source, Ddl { database, has_schemas }) {
+        if let Effect::EmptiesEveryTable = effect {
+            for name in out.tables_in(&name[0]) {
+                out.for_table([name.as_str()], |out, table| Effect::Empties.apply(event, table, out));
+            }
+            continue;
+        }
         let qualifiers = &scope[..(scope.len() + 1).saturating_sub(name.len()).min(scope.len())];
         out.for_table(qualifiers.iter().chain(&name).map(String::as_str), |out, table| effect.apply(event, table, out));
     }
@@ -80,7 +86,7 @@ fn defaults(columns: Json<'_>, ddl: Ddl) -> Effect {
             true => Fill::Unknown,
             false => ddl.fill_of_parts(&name, &data_type, !is("optional"), text("defaultValueExpression").as_deref()),
         };
-        Some(Alteration { column: name, change: ColumnChange::Defaults(fill), position: None })
+        Some(Alteration::new(name, ColumnChange::Defaults(fill)))
     };
     Effect::Alters(columns.elements().filter_map(default).collect())
 }
