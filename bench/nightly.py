@@ -45,6 +45,7 @@ def export_sql(rows: int, night: int) -> str:
 def generate(rows: int, nights: int, folder: Path) -> tuple[list[Path], list[int]]:
     """Writes the exports unless they are there. Returns them, and the digests of the right current rows and history."""
     folder.mkdir(parents=True, exist_ok=True)
+    duckdb.execute("SET enable_progress_bar = false")
     exports = [folder / f"orders_2026-03-{night + 1:02}.parquet" for night in range(nights)]
     for night, export in enumerate(exports):
         if not export.exists():

@@ -13,6 +13,7 @@ use crate::Result;
 pub struct ByteColumn {
     data: Buffer,
     layout: Layout,
+    rows: usize,
     nulls: Option<NullBuffer>,
 }
 
@@ -39,7 +40,7 @@ impl ByteColumn {
                 variable(rows.values(), rows.offsets())
             }
         };
-        Ok(Self { data, layout, nulls: array.nulls().cloned() })
+        Ok(Self { data, layout, rows: array.len(), nulls: array.nulls().cloned() })
     }
 
     #[inline]
@@ -51,6 +52,28 @@ impl ByteColumn {
             Layout::Fixed(width) => &self.data[row * width..][..*width],
             Layout::Variable(offsets) => &self.data[offsets[row] as usize..offsets[row + 1] as usize],
         })
+    }
+
+    /// Visits the values that are not null. The usual widths get loops of their own, in which a length is a constant.
+    #[inline]
+    pub fn for_each(&self, mut visit: impl FnMut(usize, &[u8])) {
+        match self.layout {
+            Layout::Fixed(4) => self.for_each_of_width::<4>(visit),
+            Layout::Fixed(8) => self.for_each_of_width::<8>(visit),
+            Layout::Fixed(16) => self.for_each_of_width::<16>(visit),
+            _ => {
+                (0..self.rows).filter_map(|row| Some((row, self.get(row)?))).for_each(|(row, value)| visit(row, value))
+            }
+        }
+    }
+
+    #[inline]
+    fn for_each_of_width<const WIDTH: usize>(&self, mut visit: impl FnMut(usize, &[u8])) {
+        for (row, value) in self.data.as_chunks::<WIDTH>().0.iter().take(self.rows).enumerate() {
+            if self.nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)) {
+                visit(row, value);
+            }
+        }
     }
 }
 

@@ -138,3 +138,22 @@ fn a_week_dates_an_export() {
     assert_eq!(sandbox.sql(ROWS), ["1,new"]);
     assert_eq!(sandbox.sql("SELECT v FROM as_of('orders', TIMESTAMP '2026-03-01')"), ["old"]);
 }
+
+#[test]
+fn kept_digests_find_the_same_changes_and_go_with_an_erased_key() {
+    let export = |changed: u32| {
+        let mut random = fastrand::Rng::with_seed(1);
+        let line = |id| {
+            let text: String = std::iter::repeat_with(|| random.alphabetic()).take(70).collect();
+            format!("{id},{text}{}\n", if id == changed { "!" } else { "" })
+        };
+        format!("id,v\n{}", (0..40_000).map(line).collect::<String>())
+    };
+    let nights = [1, 2, 3].map(|night| (format!("2026-03-0{night}.csv"), export(night)));
+    let sandbox = nightly("", "", &nights.each_ref().map(|(name, text)| (name.as_str(), text.as_str())));
+    let kept = || std::fs::read_dir(sandbox.path("warehouse/raw/orders/_silt/digests")).map_or(0, Iterator::count);
+    assert_eq!(kept(), 1);
+    assert_eq!(sandbox.sql("SELECT count(*) FROM raw.orders WHERE _op = 'r'"), ["40004"]);
+    sandbox.run(&["erase", "--table", "orders", "--key", "7"]);
+    assert_eq!(kept(), 0);
+}

@@ -63,11 +63,9 @@ impl Sink<'_> {
         let typed = self.columns.iter().filter(|known| !known.is_untyped()).map(|known| known.field.clone());
         let dating = self.source.time.as_ref().filter(|_| !self.state.has_row_times);
         let digester = |key: Vec<String>| {
-            Ok(Digester {
-                key: Key::new(self.draft.schema(), &key, self.draft.id())?,
-                values: Arc::new(Schema::new(typed.collect::<Vec<_>>())),
-                ignored: dating.and_then(|name| Some(self.columns.get(&self.table.column_id(name))?.name().clone())),
-            })
+            let key = Key::new(self.draft.schema(), &key, self.draft.id())?;
+            let ignored = dating.and_then(|name| Some(self.columns.get(&self.table.column_id(name))?.name().clone()));
+            Ok(Digester::new(&self.base, key, Arc::new(Schema::new(typed.collect::<Vec<_>>())), ignored))
         };
         key.map(digester).transpose()
     }

@@ -4,6 +4,7 @@
 //! a delete for each key that has gone, and one event with no key that records its name. So raw depends only on which
 //! snapshots there are. One that is late or corrected replaces the events at its own time, and those of the next.
 
+mod digest;
 mod stored;
 
 use std::ops::Bound::{Excluded, Included};
@@ -13,7 +14,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use arrow::array::{Array, Int64Array, RecordBatch, StringArray};
 use rayon::prelude::*;
 
-pub use self::stored::Digester;
+pub use self::digest::Digester;
 use self::stored::{Row, Stored, Taken};
 use super::columns::Columns;
 use super::piece::Piece;

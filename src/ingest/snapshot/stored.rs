@@ -7,25 +7,14 @@ use arrow::array::{Array, AsArray, BooleanArray, RecordBatch};
 use arrow::datatypes::{SchemaRef, TimestampMicrosecondType};
 use parquet::file::statistics::Statistics;
 use rayon::prelude::*;
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
+use super::Digester;
 use crate::Result;
-use crate::change::bytes::ByteColumn;
 use crate::change::columns::{ARRIVAL, CHANGED_AT, CLEARS_BELOW, INPUT, OP, POSITION};
-use crate::change::key::{self, Key, Print};
+use crate::change::key::{self, Print};
 use crate::change::{Op, position};
 use crate::lake::{DataFile, Fragment, Table};
 use crate::raw::schema_of;
-
-/// How rows are told apart and compared.
-#[derive(Clone)]
-pub struct Digester {
-    pub key: Key,
-    /// The source columns that have a type.
-    pub values: SchemaRef,
-    /// The column that dates a snapshot, which differs every night.
-    pub ignored: Option<String>,
-}
 
 /// One stored event, in 32 bytes.
 #[derive(Clone, Copy)]
@@ -58,22 +47,6 @@ pub struct Stored {
     pub snapshots: Vec<Taken>,
     /// Format version 1 stored each snapshot whole, and ended it by deleting all that is below one of these.
     floors: Vec<String>,
-}
-
-impl Digester {
-    /// A sum over the values that are not null, so that neither the order of columns nor a new, empty one changes it.
-    pub fn digests(&self, rows: &RecordBatch) -> Result<Vec<u64>> {
-        let mut digests = vec![0_u64; rows.num_rows()];
-        for (field, values) in rows.schema_ref().fields().iter().zip(rows.columns()) {
-            if self.ignored.as_ref() != Some(field.name()) && self.key.schema().fields().find(field.name()).is_none() {
-                let (seed, bytes) = (xxh3_64(field.name().as_bytes()), ByteColumn::new(values)?);
-                for (row, digest) in digests.iter_mut().enumerate() {
-                    *digest = digest.wrapping_add(bytes.get(row).map_or(0, |value| xxh3_64_with_seed(value, seed)));
-                }
-            }
-        }
-        Ok(digests)
-    }
 }
 
 impl Row {
@@ -161,12 +134,9 @@ impl Stored {
         let ranks = Vec::from_iter(runs().map(|run| &run.position).collect::<std::collections::BTreeSet<_>>());
         let of_part = |&part: &usize| {
             let (fragment, runs) = &self.parts[part];
-            let values = fragment.read(&digester.values)?;
-            let (prints, digests) = (
-                digester.key.prints(&crate::lake::conform(&values, digester.key.schema())?)?,
-                digester.digests(&values)?,
-            );
-            let mut rows = Vec::with_capacity(values.num_rows());
+            let prints = digester.key.prints(&fragment.read(digester.key.schema())?)?;
+            let digests = digester.stored_digests(fragment)?;
+            let mut rows = Vec::with_capacity(fragment.len());
             for run in runs.iter().filter(wanted) {
                 let rank = ranks.partition_point(|position| **position < run.position) as u128;
                 let low_bits = rank << 1 | u128::from(run.op == Op::Delete);
