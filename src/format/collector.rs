@@ -317,12 +317,16 @@ impl Builder {
     /// Compares `old` with the row just pushed. An old image with no part of the key says nothing.
     fn changes_key<R: Row + ?Sized>(&mut self, route: &Route<'_>, old: &R) -> bool {
         let Some(key) = route.key.or(self.key.as_deref()) else { return false };
-        let (mut changed, mut has_key) = (false, false);
+        let (mut changed, mut has_key, mut parts_left) = (false, false, key.len());
         old.for_each(|name, cell| {
+            if parts_left == 0 {
+                return;
+            }
             let in_key = self.in_key.get(name).copied();
             if in_key.unwrap_or_else(|| *self.in_key.entry(name.to_owned()).or_insert(route.table.lists(key, name))) {
                 changed |= self.frame.last_contradicts(name, &cell);
                 has_key |= cell.value().is_some();
+                parts_left -= 1;
             }
         });
         changed && has_key

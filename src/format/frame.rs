@@ -145,6 +145,18 @@ pub struct FrameBuilder {
     lines: Vec<u64>,
 }
 
+/// For names of the usual lengths, two overlapping words are quicker than a call to `memcmp`.
+#[inline(always)]
+fn is_same_name(a: &str, b: &str) -> bool {
+    let (a, b) = (a.as_bytes(), b.as_bytes());
+    match a.len() {
+        length if length != b.len() => false,
+        4..8 => a.first_chunk::<4>() == b.first_chunk() && a.last_chunk::<4>() == b.last_chunk(),
+        8..=16 => a.first_chunk::<8>() == b.first_chunk() && a.last_chunk::<8>() == b.last_chunk(),
+        _ => a == b,
+    }
+}
+
 impl FrameBuilder {
     pub fn push(&mut self, line: u64, row: &(impl Row + ?Sized)) -> Result<()> {
         let (index, width, mut next) = (self.lines.len(), self.columns.len(), 0);
@@ -156,7 +168,7 @@ impl FrameBuilder {
             #[inline(always)]
             |name, cell| {
                 // Records nearly always list their fields in the same order.
-                let expected = self.columns.get_index(next).is_some_and(|(expected, _)| expected == name);
+                let expected = self.columns.get_index(next).is_some_and(|(expected, _)| is_same_name(expected, name));
                 if let Some(place) = if expected { Some(next) } else { self.place_of(name) } {
                     self.columns[place].set(index, &cell);
                     next = place + 1;

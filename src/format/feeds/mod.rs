@@ -10,6 +10,7 @@ macro_rules! fields {
         }
 
         impl<'a> $name<'a> {
+            #[inline(always)]
             pub fn of(object: Option<Json<'a>>) -> Self {
                 let mut found = Self::default();
                 if let Some(object) = object {
