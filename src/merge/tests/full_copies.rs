@@ -53,7 +53,9 @@ fn random_row(random: &mut Rng) -> [Value; 2] {
 }
 
 fn random_rows(random: &mut Rng, keys: impl Iterator<Item = i64>) -> Rows {
-    keys.filter_map(|key| (random.u8(..4) > 0).then(|| (key, random_row(random)))).collect()
+    let mut rows: Rows = keys.map(|key| (key, random_row(random))).collect();
+    rows.retain(|_, _| random.u8(..4) > 0);
+    rows
 }
 
 fn fields(key: i64, [v, big]: &[Value; 2]) -> String {

@@ -119,7 +119,8 @@ fn checksums_show_that_a_job_skipped_a_number() {
 #[test]
 fn a_missing_or_cut_part_is_named_and_changes_nothing() {
     let manifest = r#"{"entries": [{"url": "s3://b/x/0000_part_00"}, {"url": "s3://b/x/0001_part_00", "meta": {"content_length": 9}}]}"#;
-    let cases: [(&[(&str, &str)], &[&str]); 5] = [
+    type Files<'a> = &'a [(&'a str, &'a str)];
+    let cases: [(Files<'_>, &[&str]); 5] = [
         (&[("part-00000-a.csv", TWO), ("part-00002-a.csv", THREE)], &["part 1", "part-00002-a.csv"]),
         (&[("orders_1_of_2.csv", TWO)], &["part 2", "orders_1_of_2.csv"]),
         (&[("0000_part_00", TWO), ("manifest", manifest)], &["0001_part_00", "missing"]),
