@@ -2,18 +2,15 @@
 
 use std::sync::Arc;
 
-use arrow::array::{BooleanArray, BooleanBufferBuilder, RecordBatch, RecordBatchOptions};
+use arrow::array::{BooleanArray, BooleanBufferBuilder, RecordBatch};
 use arrow::compute::filter_record_batch;
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::datatypes::SchemaRef;
 use parquet::file::statistics::Statistics;
 use rayon::prelude::*;
 
-use super::parquet_file::conform;
+use super::parquet_file::{conform, read_by_column};
 use super::{DataFile, ParquetFile, Table};
 use crate::Result;
-
-/// From this many rows on, a few fragments are read a column to a thread.
-const SPLIT_FROM_ROWS: usize = 8192;
 
 #[derive(Clone)]
 pub struct Fragment {
@@ -166,15 +163,9 @@ impl Fragment {
     /// One batch for each fragment, read on all cores.
     pub fn read_all(fragments: &[Self], schema: &SchemaRef) -> Result<Vec<RecordBatch>> {
         let few = fragments.len() < 2 * rayon::current_num_threads();
-        let read = |fragment: &Self| {
-            if !few || fragment.len() < SPLIT_FROM_ROWS {
-                return fragment.read(schema);
-            }
-            let column =
-                |field: &Arc<_>| Ok(fragment.read(&Arc::new(Schema::new([Arc::clone(field)])))?.column(0).clone());
-            let columns = schema.fields().par_iter().map(column).collect::<Result<_>>()?;
-            let options = RecordBatchOptions::new().with_row_count(Some(fragment.len()));
-            Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &options)?)
+        let read = |fragment: &Self| match few {
+            true => read_by_column(schema, fragment.len(), |columns| fragment.read(columns)),
+            false => fragment.read(schema),
         };
         fragments.par_iter().map(read).collect()
     }

@@ -14,6 +14,7 @@ use parquet::arrow::arrow_reader::{
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData, RowGroupMetaData};
 use parquet::file::reader::{ChunkReader, Length};
+use rayon::prelude::*;
 
 use super::foreign_types;
 use super::store::{Blob, Store};
@@ -121,6 +122,15 @@ impl ParquetFile {
         conform(&read.map_or_else(no_columns, Ok)?, schema)
     }
 
+    /// One row group, whole. On a disk, idle cores share its columns. From a bucket that would take more requests.
+    pub fn read_whole(&self, group: usize) -> Result<RecordBatch> {
+        let read = |columns: &SchemaRef| self.read(group, columns, None);
+        match self.store.is_remote() {
+            true => read(self.schema()),
+            false => read_by_column(self.schema(), self.group(group).num_rows() as usize, read),
+        }
+    }
+
     /// The columns of `schema` that the file has, in the file's own types.
     pub fn batches(
         &self,
@@ -193,6 +203,21 @@ fn unreadable(error: Error, store: &dyn Store, path: &str) -> Error {
             .at(store.locate(path))
             .or_hint("the file is damaged or not yet whole: replace it, or wait for its writer"),
     }
+}
+
+/// Reads a column to a thread, if there are enough rows to be worth it.
+pub(super) fn read_by_column(
+    schema: &SchemaRef,
+    rows: usize,
+    read: impl Fn(&SchemaRef) -> Result<RecordBatch> + Sync,
+) -> Result<RecordBatch> {
+    const SPLIT_FROM_ROWS: usize = 8192;
+    if rows < SPLIT_FROM_ROWS {
+        return read(schema);
+    }
+    let column = |field: &Arc<_>| Ok(read(&Arc::new(Schema::new([Arc::clone(field)])))?.column(0).clone());
+    let columns = schema.fields().par_iter().map(column).collect::<Result<_>>()?;
+    Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &counted(rows))?)
 }
 
 fn counted(rows: usize) -> RecordBatchOptions {

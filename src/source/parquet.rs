@@ -20,7 +20,7 @@ pub type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 
 /// One row group, whole.
 pub fn read_group(file: &ParquetFile, group: usize) -> Result<RecordBatch> {
-    restore(&leaves(file, group), file.read(group, file.schema(), None)?)
+    restore(&leaves(file, group), file.read_whole(group)?)
 }
 
 /// One row group, in batches of a bounded size.

@@ -159,9 +159,12 @@ impl Stored {
         Ok(all)
     }
 
-    /// The values of some rows, a row group at a time.
+    /// The values of some rows, a row group to a batch.
     pub fn values<'a>(&'a self, rows: &[Row], schema: &'a SchemaRef) -> impl Iterator<Item = Result<RecordBatch>> + 'a {
-        self.fragments_of(rows).into_iter().map(|fragment| fragment.read(schema))
+        let (fragments, at_once) = (self.fragments_of(rows), rayon::current_num_threads());
+        (0..fragments.len()).step_by(at_once).flat_map(move |start| {
+            fragments[start..].par_iter().take(at_once).map(|fragment| fragment.read(schema)).collect::<Vec<_>>()
+        })
     }
 
     /// Where some rows are, as a draft masks them.

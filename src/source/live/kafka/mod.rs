@@ -13,10 +13,10 @@ use serde::{Deserialize, Serialize};
 use self::client::{Client, Event, Span, Topics};
 use self::lines::Lines;
 use super::pass::{self, Group, Out};
+use crate::Result;
 use crate::config::{Config, SourceConfig};
 use crate::lake::Table;
 use crate::source::Reader;
-use crate::{Error, Result};
 
 const PROPERTY: &str = "silt.offsets";
 
