@@ -124,8 +124,13 @@ impl Transport for Client {
     }
 
     fn can_send(&self, plan: &Arc<dyn ExecutionPlan>) -> bool {
-        splitting::is_safe(plan)
-            && PhysicalPlanNode::try_from_physical_plan(plan.clone(), step::codec(Lakes::default()).as_ref()).is_ok()
+        // Protobuf writes a plan of any depth, and the scheduler refuses one that is nested over 100 deep.
+        let arrives = || {
+            let (codec, mut bytes) = (step::codec(Lakes::default()), Vec::new());
+            PhysicalPlanNode::try_from_physical_plan(plan.clone(), codec.as_ref())?.try_encode(&mut bytes)?;
+            PhysicalPlanNode::try_decode(&bytes)
+        };
+        splitting::is_safe(plan) && arrives().is_ok()
     }
 
     fn step(&self, order: Order, parts: Vec<Vec<Parcel>>) -> Result<Arc<dyn ExecutionPlan>> {
