@@ -10,13 +10,10 @@ use siphasher::sip128::{Hasher128, SipHasher13};
 use crate::change::Op;
 use crate::change::bytes::hash_value;
 use crate::change::position;
-use crate::change::time::SECOND;
+use crate::raw::failover::RESTART_GAP;
 
 /// An event, or a stored row that stands for the events before it.
 pub type RowId = u32;
-
-/// A change this much newer than the one that it loses to comes from a log that has started again.
-const RESTART_GAP: i64 = 600 * SECOND;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Event<'a> {

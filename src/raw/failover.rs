@@ -6,9 +6,12 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::change::{position, time};
+use crate::change::position::{self, Phase, Position, Step};
+use crate::change::time::{self, SECOND};
 use crate::{Error, Result};
 
+/// A change this much newer than the one that it loses to comes from a log that has started again.
+pub const RESTART_GAP: i64 = 600 * SECOND;
 /// Past this many, old spans of one server are joined.
 const SPANS_MAX: usize = 32;
 
@@ -54,6 +57,19 @@ impl Span {
 
     fn overlaps(&self, other: &Self) -> bool {
         self.first_time <= other.last_time && other.first_time <= self.last_time
+    }
+
+    /// A long transaction can put an older change in the next file, but hardly further on. After a longer pause, the
+    /// merge notices the reset.
+    fn is_soon_after_reset(&self, old: &Self) -> bool {
+        let file = |number| {
+            position::fields(Position::default().begin(Phase::Stream).runs(number).finish(Step::Change)).to_owned()
+        };
+        (1..=RESTART_GAP).contains(&self.first_time.saturating_sub(old.last_time))
+            && self.writer == old.writer
+            && (self.high.1.is_none() || self.high.1 < old.high.1)
+            && self.file() == file("000001")
+            && old.file() > file("000002").as_str()
     }
 
     fn include(&mut self, other: Self) {
@@ -143,6 +159,14 @@ impl Logs {
                 let [first, last] = [span.first_time, span.last_time].map(time::display);
                 return Err(started_again(format!(
                     "between {first} and {last}, GTIDs go up while log positions go down"
+                )));
+            }
+            if let Some(old) = top.filter(|old| span.is_soon_after_reset(old))
+                && !stated.iter().any(|time| (old.last_time..=span.last_time).contains(time))
+            {
+                let [last, first] = [old.last_time, span.first_time].map(time::display);
+                return Err(started_again(format!(
+                    "between {last} and {first}, the binlog goes back to its first file"
                 )));
             }
             if top.is_some_and(|old| self.interrupts(old, span)) {

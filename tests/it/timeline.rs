@@ -87,6 +87,16 @@ fn gtids_that_contradict_their_offsets_stop_the_table_until_epochs_says_when() {
     assert_eq!(sandbox.sql(ROWS), ["1,b"]);
 }
 
+#[test]
+fn a_binlog_that_is_reset_stops_the_table_until_epochs_says_when() {
+    let sandbox = with_history();
+    sandbox.deliver(&[written("a", 0, json!(1), 412, 900), written("b", 60, json!(1), 1, 157)]);
+    sandbox.fails(&["sync"], 1, &["first file", "epochs"]);
+    sandbox.configure("format = 'debezium'\nepochs = ['2026-01-01T00:00:30Z']", "key = 'id'");
+    sandbox.run(&["sync"]);
+    assert_eq!(sandbox.sql(ROWS), ["1,b"]);
+}
+
 fn snapshot_row(lsn: i64, id: i64, v: &str, mark: &str) -> Value {
     let mut row = envelope("r", lsn, json!({ "id": id, "v": v }));
     (row["source"]["snapshot"], row["source"]["sequence"]) = (mark.into(), format!("[null,\"{lsn}\"]").into());
