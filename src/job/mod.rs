@@ -2,6 +2,7 @@
 //! one table's failure holds up no other.
 
 pub mod init;
+mod merging;
 pub mod operations;
 mod rebuild;
 mod report;

@@ -9,18 +9,15 @@ use rayon::prelude::*;
 
 use super::operations::failures::Step;
 use super::upkeep::Upkeep;
-use super::{Project, Report, TableReport, derived_layers, resync};
+use super::{Project, Report, TableReport};
 use crate::config::{SourceConfig, TableConfig};
 use crate::ingest::Ingest;
 use crate::lake::store::Scratch;
 use crate::lake::{self, Lake, Layer, Table};
-use crate::merge::{Counts, Job, Mode};
+use crate::merge::Mode;
 use crate::raw::drift;
 use crate::source::Single;
 use crate::{Error, ErrorKind, Result};
-
-/// Tables with less unapplied input than this are merged side by side. Larger ones each use every core.
-const SMALL_EVENTS_MAX: u64 = 20_000;
 
 type ReadInput<'a> = &'a (dyn Fn(&mut Ingest<'_>, usize) -> Result<()> + Sync);
 
@@ -28,7 +25,7 @@ type ReadInput<'a> = &'a (dyn Fn(&mut Ingest<'_>, usize) -> Result<()> + Sync);
 pub(super) struct Ongoing<'a> {
     pub table: &'a TableConfig,
     pub report: TableReport,
-    raw: Option<Upkeep>,
+    pub raw: Option<Upkeep>,
 }
 
 impl Project {
@@ -181,72 +178,6 @@ impl Project {
             lost
         });
         done.into_values().collect()
-    }
-
-    pub(super) fn merge_all(&self, tables: Vec<Ongoing<'_>>, mode: Mode, with_upkeep: bool) -> Vec<TableReport> {
-        let is_small =
-            |ongoing: &Ongoing<'_>| ongoing.report.read.is_some_and(|events| (1..SMALL_EVENTS_MAX).contains(&events));
-        let (small, large): (Vec<_>, Vec<_>) = tables.into_iter().partition(is_small);
-        let merge = |ongoing| self.merge_table(ongoing, mode, with_upkeep);
-        let mut reports: Vec<_> = small.into_par_iter().map(merge).collect();
-        reports.extend(large.into_iter().map(merge));
-        reports
-    }
-
-    /// Events that were ingested earlier are applied even if this run's ingest failed.
-    fn merge_table(&self, ongoing: Ongoing<'_>, mode: Mode, with_upkeep: bool) -> TableReport {
-        let Ongoing { table, mut report, raw } = ongoing;
-        let open = || self.lake.open(Layer::Raw, &table.name).map(|raw| Upkeep::new(raw, false));
-        let Some(mut raw) = report.note(raw.map_or_else(open, Ok)) else { return report };
-        let mut touched = Vec::new();
-        for (layer, merged) in self.merge_layers(table, &raw.table, mode) {
-            if let Some((counts, target)) = report.note(merged) {
-                report.merged = report.merged.or((layer == Layer::Current).then_some(counts));
-                if layer == Layer::Current && mode != Mode::DryRun {
-                    report.note(resync::check_nothing_is_unknown(table, &raw.table, &target.table));
-                }
-                touched.push(target);
-            }
-        }
-        if mode != Mode::DryRun {
-            report.note(self.expire_if_due(table, &mut raw));
-            touched.push(raw);
-            let key = self.key_columns(table, &touched[touched.len() - 1].table);
-            let kept = touched.into_par_iter().try_for_each(|upkeep| {
-                if with_upkeep { upkeep.run_what_is_due(&key) } else { upkeep.checkpoint_if_due() }
-            });
-            report.note(kept);
-        }
-        report
-    }
-
-    pub(super) fn merge_layers(
-        &self,
-        table: &TableConfig,
-        raw: &Table,
-        mode: Mode,
-    ) -> Vec<(Layer, Result<(Counts, Upkeep)>)> {
-        let merge = |&layer: &Layer| {
-            // A slice is held about twice over, as events and as rows, and two tables may merge at once.
-            let job = Job {
-                table,
-                source: self.config.source_of(table),
-                layer,
-                mode,
-                memory_bytes: self.config.memory_bytes() / 3,
-                show_progress: self.show_progress && layer == Layer::Current,
-                spread: self.cluster.as_deref().map(|cluster| cluster as _),
-            };
-            let merged = lake::retry(|| {
-                let (mut target, mut raw) = (self.lake.open(layer, &table.name)?, raw.clone());
-                // In this order, so that the target never holds events that this view of raw lacks.
-                raw.refresh()?;
-                let vacuum_due = target.last_changed_before_today();
-                Ok((job.run(&raw, &mut target)?, Upkeep::new(target, vacuum_due)))
-            });
-            (layer, merged)
-        };
-        derived_layers(table).par_iter().map(merge).collect()
     }
 }
 
