@@ -1,9 +1,9 @@
 -- Step 2: follow each value of the old key as though it were one row. `#_was` is that row's new key before the event,
 -- and `#_now` after it.
 WITH eras AS (
-    -- A truncate ends every row.
+    -- A truncate ends every row of its source table.
     SELECT *, sum(CASE WHEN _clears_below NOT LIKE '%0' THEN 1 ELSE 0 END)
-        OVER (ORDER BY _position, _arrival ROWS UNBOUNDED PRECEDING) AS era
+        OVER (PARTITION BY {{each source: #, }} true ORDER BY _position, _arrival ROWS UNBOUNDED PRECEDING) AS era
     FROM deliveries
     WHERE NOT is_repeat
 ),
@@ -15,12 +15,12 @@ written AS (
         lag(_position) OVER so_far AS previous_position
     FROM eras
     WHERE _op <> 't'
-    WINDOW so_far AS (PARTITION BY {{each old: #, }} era ORDER BY _position, _arrival ROWS UNBOUNDED PRECEDING)
+    WINDOW so_far AS (PARTITION BY {{each old: #, }} {{each source: #, }} era ORDER BY _position, _arrival ROWS UNBOUNDED PRECEDING)
 ),
 preceded AS (
     SELECT *, {{each new: lag(#_now) OVER so_far AS #_was, }} coalesce(previous_op, 'd') <> 'd' AS was_live
     FROM written
-    WINDOW so_far AS (PARTITION BY {{each old: #, }} era ORDER BY _position, _arrival ROWS UNBOUNDED PRECEDING)
+    WINDOW so_far AS (PARTITION BY {{each old: #, }} {{each source: #, }} era ORDER BY _position, _arrival ROWS UNBOUNDED PRECEDING)
 )
 SELECT *, digest_of({{each old: #, }} true) AS old_key,
     was_live AND ({{each new: (CASE WHEN _op = 'd' THEN # ELSE #_now END IS DISTINCT FROM #_was) OR }} false) AS differs,

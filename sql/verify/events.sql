@@ -3,13 +3,14 @@
 -- `received` is the raw table with its values as 64-bit digests, but for the key. A `partial` column, which may go
 -- unsent, has a digest of its own that is null where it did. A `{{each LIST: ...}}` is repeated for every column
 -- in a list, with `#` as the column.
+-- The list `source` has `source_table` if the table has several, and `shard` has it if it is in the key too.
 -- `bucket_of` is a short hash: a window over a few large partitions is several times quicker than one with a
 -- partition for each key.
 WITH identified AS (
     -- A PostgreSQL change is known by its address in the log; any other, by its position and content.
     SELECT *, bucket_of({{each key: #, }} true) AS bucket,
         CASE WHEN _lsn IS NULL THEN digest_of({{each column: #, }} _op, _position)
-            ELSE digest_of({{each key: #, }} _op, _lsn) END AS identity
+            ELSE digest_of({{each key: #, }} {{each source: #, }} _op, _lsn) END AS identity
     FROM received
     WHERE _op <> 't'
 ),
@@ -20,7 +21,7 @@ deliveries AS (
     FROM identified
     WINDOW alike AS (PARTITION BY bucket ORDER BY identity, _position, _arrival ROWS UNBOUNDED PRECEDING)
 )
-SELECT {{each column: #, }}
+SELECT {{each column: #, }} {{each source: #, }}
     _op AS op, _position AS log_position, _changed_at AS changed_at,
     -- Sorts by position, and then in the order of ingest.
     _position || ' ' || lpad(CAST(_arrival AS VARCHAR), 19, '0') AS ordinal,

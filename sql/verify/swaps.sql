@@ -17,7 +17,8 @@ neighbours AS (
     WINDOW so_far AS (PARTITION BY {{each key: #, }} true ORDER BY ordinal)
 ),
 cuts AS (
-    SELECT _clears_below AS cut, lead(_clears_below) OVER (ORDER BY _clears_below) AS next_cut
+    SELECT {{each shard: # AS cut_shard, }} _clears_below AS cut,
+        lead(_clears_below) OVER (PARTITION BY {{each shard: #, }} true ORDER BY _clears_below) AS next_cut
     FROM received
     WHERE _clears_below IS NOT NULL AND CASE WHEN _clears_below LIKE '%0'
         THEN {{applies_snapshot_ends}} OR _clears_below LIKE '%r0' ELSE {{applies_truncates}} END
@@ -26,6 +27,7 @@ judged AS (
     SELECT neighbours.*, coalesce(op = 'd' AND previous_op = 'c' AND image = displaced
         AND (contradicts_insert OR (shares_transaction AND displaced_at >= coalesce(cut, ''))), false) AS means_displaced
     FROM cuts RIGHT JOIN neighbours ON cut < log_position AND log_position <= coalesce(next_cut, '~')
+        {{each shard: AND cut_shard = # }}
 ),
 followed AS (
     SELECT *,
@@ -34,6 +36,6 @@ followed AS (
     FROM judged
     WINDOW so_far AS (PARTITION BY {{each key: #, }} true ORDER BY ordinal ROWS UNBOUNDED PRECEDING)
 )
-SELECT {{each column: #, }} op, log_position, changed_at, ordinal, is_cut, has_image
+SELECT {{each column: #, }} {{each source: #, }} op, log_position, changed_at, ordinal, is_cut, has_image
 FROM followed
 WHERE NOT (means_displaced AND coalesce(last_doubled, '') > coalesce(last_deleted, ''))

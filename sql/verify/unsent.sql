@@ -12,7 +12,7 @@ lives AS (
 -- The two halves of a key change share a position, but for its last character.
 halves AS (
     SELECT op, life, lag(CASE WHEN op = 'd' AND was_live THEN life END)
-        OVER (PARTITION BY left(log_position, -1) ORDER BY ordinal) AS parent
+        OVER (PARTITION BY {{each shard: #, }} left(log_position, -1) ORDER BY ordinal) AS parent
     FROM lives
     WHERE (op = 'd' AND NOT is_cut) OR (op = 'c' AND ({{each partial: # IS NULL OR }} false))
 ),

@@ -21,6 +21,8 @@ pub const CLEARS_BELOW: &str = "_clears_below";
 pub const SNAPSHOT: &str = "_snapshot";
 /// Only in raw tables from format version 1.
 pub const SPELLING: &str = "_spelling";
+/// Where `from` names several source tables, the one that an event is of. It is stored and keyed like a source column.
+pub const SOURCE_TABLE: &str = "_source_table";
 pub const DELETED: &str = "_deleted";
 pub const END_POSITION: &str = "_end_position";
 pub const VALID_FROM: &str = "_valid_from";

@@ -14,6 +14,11 @@ pub fn lacks(unsent: &str, column: &str) -> bool {
     }
 }
 
+/// The text for the same event with one more column, which it did send.
+pub fn with_sent(unsent: &str, column: &str) -> String {
+    if unsent.starts_with(ONLY) { format!("{unsent},{column}") } else { unsent.to_owned() }
+}
+
 /// The same text with each column name passed through `rename`.
 pub fn renamed(unsent: &str, rename: impl Fn(&str) -> String) -> String {
     let (prefix, names) = unsent.strip_prefix(ONLY).map_or(("", unsent), |names| (ONLY, names));

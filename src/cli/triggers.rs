@@ -90,7 +90,7 @@ fn script(options: &Options, address: &Address, log: &str, known: Vec<&TableConf
     let database = database.as_mut();
     let tables: Vec<String> = match (options.tables.is_empty(), &options.url) {
         (false, _) => options.tables.clone(),
-        (true, None) => known.iter().map(|table| origin_of(table).to_owned()).collect(),
+        (true, None) => known.iter().map(|table| origin_of(table).map(str::to_owned)).collect::<Result<_>>()?,
         (true, Some(_)) => Relation::all(database, server)?.iter().map(|one| one.name.to_string()).collect(),
     };
     if tables.is_empty() {
@@ -98,8 +98,11 @@ fn script(options: &Options, address: &Address, log: &str, known: Vec<&TableConf
     }
     for table in &tables {
         let relation = Relation::describe(database, server, table)?.with_schema(database)?;
-        let readers: Vec<_> =
-            known.iter().copied().filter(|known| origin_of(known).eq_ignore_ascii_case(table)).collect();
+        let readers: Vec<_> = known
+            .iter()
+            .copied()
+            .filter(|known| origin_of(known).is_ok_and(|own| own.eq_ignore_ascii_case(table)))
+            .collect();
         let key = key_of(&relation, &options.key, &readers)?;
         let log =
             if options.log_per_table { &format!("{table}_changes") } else { options.log.as_deref().unwrap_or(log) };

@@ -2,6 +2,7 @@
 
 mod column_type;
 mod format_name;
+mod from;
 pub mod live;
 mod parse;
 mod source;
@@ -14,6 +15,7 @@ use serde::Deserialize;
 
 pub use self::column_type::{ColumnType, DecimalText};
 pub use self::format_name::FormatName;
+pub use self::from::{Origins, SourceTables};
 pub use self::source::{DateOrder, OnError, OnRepeatedHour, Quotes, SourceConfig, Tombstones};
 pub use self::table::{
     Deletes, Mask, MaxDeletes, NullKeeps, Schedule, SchemaChanges, Snapshots, TableConfig, Truncates, Write,

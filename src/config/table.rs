@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::ColumnType;
+use super::from::Patterns;
 use super::parse::{names, parsed};
-use crate::change::columns::{folded, stored_name};
+use super::{ColumnType, Origins, SourceTables};
+use crate::change::columns::{SOURCE_TABLE, folded, stored_name};
 use crate::{Error, Result};
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -23,7 +24,7 @@ pub struct TableConfig {
     /// The key is meant to lack a column of the one that the feed names.
     #[serde(default)]
     pub key_differs: bool,
-    pub from: Option<String>,
+    pub from: Option<SourceTables>,
     pub initial: Option<String>,
     pub snapshots: Option<Snapshots>,
     #[serde(default)]
@@ -152,6 +153,32 @@ impl FromStr for Schedule {
 }
 
 impl TableConfig {
+    /// The name of its one source table, unless `from` is a pattern or a list.
+    pub fn source_table(&self) -> Option<&str> {
+        match &self.from {
+            None => Some(&self.name),
+            Some(SourceTables::One(name)) => Some(name),
+            Some(SourceTables::Several(_)) => None,
+        }
+    }
+
+    pub fn patterns(&self) -> Option<&Patterns> {
+        if let Some(SourceTables::Several(patterns)) = &self.from { Some(patterns) } else { None }
+    }
+
+    pub fn origins(&self) -> Origins {
+        match self.patterns() {
+            None => Origins::One,
+            Some(_) if self.lists(self.key.iter().flatten(), SOURCE_TABLE) => Origins::Shards,
+            Some(_) => Origins::Partitions,
+        }
+    }
+
+    /// Whether this is the `_source_table` that we add, which no event has.
+    pub fn is_source_column(&self, column: &str) -> bool {
+        self.patterns().is_some() && column.eq_ignore_ascii_case(SOURCE_TABLE)
+    }
+
     /// The name that a source column is stored under, once `rename` has been followed to its end.
     pub fn stored_name(&self, source_name: &str) -> String {
         let mut name = source_name;
@@ -223,6 +250,13 @@ impl TableConfig {
                 key.iter().enumerate().any(|(place, name)| self.lists(&key[..place], name)),
                 "`key` names a column twice",
                 "name it once",
+            ),
+            (
+                (self.mask.keys().chain(&self.exclude).chain(self.types.keys()))
+                    .chain(self.rename.iter().flat_map(|(old, new)| [old, new]))
+                    .any(|name| self.is_source_column(name)),
+                "`_source_table` is hidden, retyped or renamed",
+                "it says which rows a truncate clears: leave it as it is",
             ),
             (self.renames_in_a_circle(), "`rename` goes round in a circle", "give one of the columns a new name"),
             (self.track.is_some() && self.untracked.is_some(), "`track` and `untracked` are both set", "keep one"),

@@ -98,6 +98,8 @@ pub enum Context {
     WholeTable(String),
     /// The commit LSN of the transaction that is open after them, if one is.
     Transaction(Option<String>),
+    /// For a table with several source tables, which alone knows those that were in this database.
+    DroppedDatabase { name: String, position: Option<String>, time: Option<i64> },
 }
 
 impl Context {

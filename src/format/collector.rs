@@ -78,6 +78,8 @@ pub struct Collector<'a> {
     places: HashMap<String, usize, foldhash::fast::RandomState>,
     name: String,
     builders: HashMap<usize, Builder, foldhash::fast::RandomState>,
+    /// By table and origin, the runs that wait while a table takes the events of its other source tables.
+    parked: BTreeMap<(usize, usize), Builder>,
     decoded: Decoded,
     /// Why the whole chunk cannot be read.
     failure: Option<Error>,
@@ -99,6 +101,7 @@ impl<'a> Collector<'a> {
             places,
             name: String::new(),
             builders,
+            parked: BTreeMap::new(),
             decoded: Decoded::default(),
             failure: None,
             line: 0,
@@ -171,6 +174,9 @@ impl<'a> Collector<'a> {
         row: &R,
         old: Option<&R>,
     ) -> Result<()> {
+        if self.routes[table].table.patterns().is_some() {
+            self.turn_to(table, selected, event.position.is_some())?;
+        }
         let builder = self.builders.entry(table).or_insert_with(Builder::new);
         if builder.origin != selected.0
             || builder.declared.as_ref().map(Arc::as_ptr) != event.declared.map(Arc::as_ptr)
@@ -189,6 +195,34 @@ impl<'a> Collector<'a> {
             builder.push(self.line, removal, old)?;
         }
         Ok(())
+    }
+
+    /// Shards take turns in a feed, and a run for each turn would be slow. So the events of each stay in one run, for
+    /// as long as their positions make the order of ingest unimportant.
+    fn turn_to(&mut self, table: usize, selected: Selected, has_position: bool) -> Result<()> {
+        let Some(last) = self.builders.get(&table).filter(|last| last.origin != selected.0) else { return Ok(()) };
+        if !has_position || last.lacks_positions {
+            return self.end_runs(table);
+        }
+        self.parked.extend(self.builders.remove(&table).map(|last| ((table, last.origin), last)));
+        self.builders.extend(self.parked.remove(&(table, selected.0)).map(|own| (table, own)));
+        Ok(())
+    }
+
+    fn end_runs(&mut self, table: usize) -> Result<()> {
+        let parked: Vec<_> = self.parked.range((table, 0)..(table + 1, 0)).map(|(place, _)| *place).collect();
+        let parked = parked.iter().filter_map(|place| self.parked.remove(place));
+        for mut builder in parked.chain(self.builders.remove(&table)) {
+            self.decoded.changes.extend(builder.finish(&self.origins)?.map(|changes| (table, changes)));
+        }
+        Ok(())
+    }
+
+    /// Tells the tables that have several source tables, since those may be named only in other chunks.
+    pub fn drop_database(&mut self, name: &str, Event { position, time, .. }: Event<'_>) {
+        let context = Context::DroppedDatabase { name: name.to_owned(), position: position.map(str::to_owned), time };
+        let tables = self.wanted.iter().filter(|&&table| self.routes[table].table.patterns().is_some());
+        self.decoded.changes.extend(tables.map(|&table| (table, Changes::empty(context.clone()))));
     }
 
     /// A tombstone names no table. So it goes to each whose key it has, and ingest decides whose it is.
@@ -213,7 +247,8 @@ impl<'a> Collector<'a> {
             let mut changes = Changes::empty(Context::None);
             (changes.origin, changes.alterations) = (self.origins[selected.0].name(), vec![alteration.clone()]);
             // The events before it go first. A fault in them is for `finish` to report.
-            match self.builders.get_mut(&table).map_or(Ok(None), |builder| builder.finish(&self.origins)) {
+            let own = self.parked.get_mut(&(table, selected.0)).or(self.builders.get_mut(&table));
+            match own.map_or(Ok(None), |builder| builder.finish(&self.origins)) {
                 Ok(earlier) => {
                     self.decoded.changes.extend(earlier.into_iter().chain([changes]).map(|run| (table, run)))
                 }
@@ -236,7 +271,8 @@ impl<'a> Collector<'a> {
     pub(super) fn finish(mut self, context: &Context) -> Result<Decoded> {
         self.failure.map_or(Ok(()), Err)?;
         let changes = &mut self.decoded.changes;
-        for (table, mut builder) in self.builders {
+        let parked = self.parked.into_iter().map(|((table, _), builder)| (table, builder));
+        for (table, mut builder) in parked.chain(self.builders) {
             changes.extend(builder.finish(&self.origins)?.map(|changes| (table, changes)));
         }
         changes.iter_mut().for_each(|(_, changes)| changes.has_local_times = self.has_local_times);
@@ -269,6 +305,7 @@ struct Builder {
     marks: Vec<Mark>,
     sparse: Vec<bool>,
     are_documents: bool,
+    lacks_positions: bool,
     origin: usize,
     declared: Option<Arc<Declared>>,
     channel: Option<Arc<Channel>>,
@@ -288,6 +325,7 @@ impl Builder {
             lsns: Int64Builder::with_capacity(0),
             writers: StringBuilder::with_capacity(0, 0),
             are_documents: false,
+            lacks_positions: false,
             marks: Vec::new(),
             sparse: Vec::new(),
             origin: 0,
@@ -302,6 +340,7 @@ impl Builder {
         self.frame.push(line, row)?;
         self.ops.push(event.op);
         self.positions.append_option(event.position);
+        self.lacks_positions |= event.position.is_none();
         self.times.append_option(event.time);
         self.lsns.append_option(event.lsn);
         self.writers.append_option(event.writer);

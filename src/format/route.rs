@@ -29,13 +29,15 @@ impl<'a> Route<'a> {
             Some(known) => self.names_exactly(known),
             None => routes.iter().any(|other| other.names_exactly(origin)),
         };
+        let names_loosely = |wanted: &str| names(&wanted.to_lowercase(), &origin.to_lowercase()) && !is_spoken_for();
         origin.is_empty()
             || self.names_exactly(origin)
-            || (names(&self.wanted().to_lowercase(), &origin.to_lowercase()) && !is_spoken_for())
+            || self.table.source_table().is_some_and(names_loosely)
+            || self.table.patterns().is_some_and(|patterns| patterns.matches(origin))
     }
 
     pub fn names_exactly(&self, origin: &str) -> bool {
-        names(self.wanted(), origin)
+        self.table.source_table().is_some_and(|wanted| names(wanted, origin))
     }
 
     /// Whether a tombstone from this channel is already known to be no delete of its own.
@@ -51,10 +53,6 @@ impl<'a> Route<'a> {
     pub(super) fn has_key_in(&self, key: Json<'_>) -> bool {
         let names: Vec<String> = key.fields().map(|(name, _)| name.into_owned()).collect();
         !names.is_empty() && self.key.into_iter().flatten().all(|column| self.table.lists(&names, column))
-    }
-
-    fn wanted(&self) -> &str {
-        self.table.from.as_ref().unwrap_or(&self.table.name)
     }
 }
 

@@ -9,16 +9,18 @@ use arrow::datatypes::{Field, Int64Type, Schema, SchemaRef};
 
 use super::columns::Columns;
 use crate::Result;
-use crate::change::columns::{ARRIVAL, OP, POSITION, UNSENT, field};
+use crate::change::columns::{ARRIVAL, OP, POSITION, SOURCE_TABLE, UNSENT, field};
 use crate::change::time::Tz;
 use crate::change::{Op, types, unsent};
 use crate::format::Values;
 use crate::format::typing::{Cells, Kind};
 use crate::raw::column_log::{Amend, Amendment, OldValue};
+use crate::raw::source_table::{Names, Reach};
 use crate::raw::{column, with_columns};
 
 pub struct Step<'a> {
     below: &'a str,
+    reach: Reach<'a>,
     column: Field,
     work: Work,
 }
@@ -30,7 +32,7 @@ enum Work {
 
 impl<'a> Step<'a> {
     /// `None` if there is no value to give, or no column that holds one.
-    pub fn of(amendment: &'a Amendment, columns: &Columns, zone: Tz) -> Option<Self> {
+    pub fn of(amendment: &'a Amendment, reach: Reach<'a>, columns: &Columns, zone: Tz) -> Option<Self> {
         let typed = |id: &str| columns.get(id).filter(|known| !known.is_untyped());
         let known = typed(&amendment.column)?;
         let work = match &amendment.change {
@@ -47,13 +49,14 @@ impl<'a> Step<'a> {
             }
             Amend::MoveTo(new) => typed(new).map(|new| Work::MoveTo(new.field.clone())),
         };
-        work.map(|work| Self { below: &amendment.below, column: known.field.clone(), work })
+        work.map(|work| Self { below: &amendment.below, reach, column: known.field.clone(), work })
     }
 
     /// The columns that it reads.
     pub fn schema(&self) -> SchemaRef {
         let target = if let Work::MoveTo(new) = &self.work { Some(new.clone()) } else { None };
-        let own = [OP, POSITION, ARRIVAL, UNSENT].map(field);
+        let names = self.reach.source_table.map(|_| SOURCE_TABLE);
+        let own = [OP, POSITION, ARRIVAL, UNSENT].into_iter().chain(names).map(field);
         Arc::new(Schema::new([self.column.clone()].into_iter().chain(target).chain(own).collect::<Vec<_>>()))
     }
 
@@ -62,7 +65,9 @@ impl<'a> Step<'a> {
         let text = |name| column(events, name).map(|array| array.as_string::<i32>());
         let (ops, positions, names) = (text(OP)?, text(POSITION)?, text(UNSENT)?);
         let arrivals = column(events, ARRIVAL)?.as_primitive::<Int64Type>().values();
-        let is_old = |row: usize| arrivals[row] > after && positions.value(row) < self.below;
+        let sources = Names::of(events);
+        let is_old =
+            |row: usize| arrivals[row] > after && positions.value(row) < self.below && self.reach.has(sources.get(row));
         let (name, values) = (self.column.name().as_str(), column(events, self.column.name())?);
         match &self.work {
             Work::Fill(value) => {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, StringArray};
 use arrow::compute::kernels::zip::zip;
 use arrow::compute::{and, filter_record_batch, is_not_null, not, nullif, or};
-use arrow::datatypes::{DataType, Schema};
+use arrow::datatypes::{DataType, FieldRef, Schema};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use siphasher::sip128::{Hasher128, SipHasher24};
@@ -18,6 +18,7 @@ use crate::change::columns::{self as ours, CLEARS_BELOW, OP};
 use crate::change::time::Tz;
 use crate::change::{Op, types};
 use crate::config::TableConfig;
+use crate::error::suggest;
 use crate::format::Faults;
 use crate::format::typing::{Cells, Kind, Reading};
 use crate::lake::{Draft, Table};
@@ -72,6 +73,22 @@ pub fn check_key_may_be_respelt(raw: &Table, column: &str) -> Result<()> {
         .hint("keep the column's type with `types`, or make the change in a table with a new name")),
         false => Ok(()),
     }
+}
+
+/// The parts of some keys, with each `_source_table` written in full. An unknown one would erase nothing.
+pub fn with_full_names(values: &[String], key: &Schema, table: &TableConfig, state: &RawState) -> Result<Vec<String>> {
+    let in_full = |(value, field): (&String, &FieldRef)| {
+        if !table.is_source_column(field.name()) {
+            return Ok(value.clone());
+        }
+        let (name, known) = (state.sources.full_name(value)?, &state.sources.named);
+        match known.contains_key(name) {
+            true => Ok(name.to_owned()),
+            false => Err(Error::config(format!("the table has no shard `{name}`"))
+                .hint(suggest(name, known.keys().map(String::as_str)))),
+        }
+    };
+    values.iter().zip(key.fields().iter().cycle()).map(in_full).collect()
 }
 
 /// Keys as raw stores them, from their parts as a user writes them.

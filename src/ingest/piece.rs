@@ -12,7 +12,7 @@ use crate::change::position::{Phase, Position, Step};
 use crate::change::time::Tz;
 use crate::change::{Op, columns as ours, unsent};
 use crate::format::{Changes, Column, Frame};
-use crate::raw::timeline::Placement;
+use crate::raw::timeline::Placements;
 use crate::source::Input;
 
 pub struct Piece {
@@ -22,12 +22,14 @@ pub struct Piece {
     pub said: Option<StringArray>,
     /// Its events of the operation `t` only record that a snapshot was taken, and delete nothing.
     pub is_record: bool,
+    /// Its `_source_table`, or "" if it has none.
+    pub source_table: String,
 }
 
 /// What all the pieces of one write share.
 pub struct Batching<'a> {
     pub columns: &'a Columns,
-    pub placement: &'a Placement,
+    pub placements: &'a Placements,
     pub zone: Tz,
     pub batch_id: i64,
     pub now_micros: i64,
@@ -35,11 +37,15 @@ pub struct Batching<'a> {
 
 impl Piece {
     pub fn new(changes: Changes, input: &Arc<Input>) -> Self {
-        Self { changes, input: input.clone(), said: None, is_record: false }
+        Self { changes, input: input.clone(), said: None, is_record: false, source_table: String::new() }
     }
 
-    /// The event with no key that ends a full copy.
-    pub fn end_of_copy(position: &str, time: i64, input: &Arc<Input>) -> Self {
+    pub fn of(self, source_table: &str) -> Self {
+        Self { source_table: source_table.to_owned(), ..self }
+    }
+
+    /// The event with no key that ends a full copy, or stands for a statement that empties the table.
+    pub fn cut(position: &str, time: i64, input: &Arc<Input>) -> Self {
         let mut end = Changes::new(Frame { columns: Vec::new(), lines: vec![0] }, vec![Op::Truncate]);
         (end.positions, end.times) = (vec![position].into(), vec![time].into());
         Self::new(end, input)
@@ -49,7 +55,9 @@ impl Piece {
         let (changes, rows) = (&self.changes, self.changes.len());
         let times: Vec<i64> = changes.times.iter().map(|time| time.unwrap_or(batching.now_micros)).collect();
         let said = self.said.clone().unwrap_or_else(|| StringArray::new_null(rows));
-        let positions = batching.placement.positions(&by_arrival(&changes.positions, first_arrival..), &said, &times);
+        let name = self.source_table.as_str();
+        let positions =
+            batching.placements.of(name).positions(&by_arrival(&changes.positions, first_arrival..), &said, &times);
         let clears = |(op, position): (&Op, _)| if *op == Op::Truncate && !self.is_record { position } else { None };
         let clears_below: StringArray = changes.ops.iter().zip(&positions).map(clears).collect();
         let times: ArrayRef = Arc::new(TimestampMicrosecondArray::from(times).with_timezone("UTC"));
@@ -61,7 +69,7 @@ impl Piece {
             (ours::ARRIVAL, Arc::new(Int64Array::from_iter_values(first_arrival..first_arrival + rows as i64))),
             (ours::INPUT, Arc::new(StringArray::new_repeated(&self.input.name, rows))),
             (ours::LINE, Arc::new(Int64Array::from_iter_values(changes.frame.lines.iter().map(|&line| line as i64)))),
-            (ours::UNSENT, unsent_names(changes)),
+            (ours::UNSENT, unsent_names(changes, !name.is_empty())),
             (ours::LSN, Arc::new(changes.lsns.clone())),
             (ours::CLEARS_BELOW, Arc::new(clears_below)),
             (ours::SNAPSHOT, Arc::new(said)),
@@ -69,7 +77,8 @@ impl Piece {
             (ours::IS_CURRENT, Arc::new(BooleanArray::from(arrow::buffer::BooleanBuffer::new_set(rows)))),
             (ours::DELETED, Arc::new(BooleanArray::from(arrow::buffer::BooleanBuffer::new_unset(rows)))),
         ];
-        let own = own.map(|(name, array)| (name.to_owned(), array));
+        let names = || (ours::SOURCE_TABLE, Arc::new(StringArray::new_repeated(name, rows)) as ArrayRef);
+        let own = own.into_iter().chain((!name.is_empty()).then(names)).map(|(name, array)| (name.to_owned(), array));
         Ok(RecordBatch::try_from_iter(batching.columns.typed(changes, batching.zone)?.into_iter().chain(own))?)
     }
 }
@@ -87,7 +96,7 @@ pub fn by_arrival(given: &StringArray, arrivals: impl Iterator<Item = i64>) -> S
 }
 
 /// The `_unsent` column for these changes.
-fn unsent_names(changes: &Changes) -> ArrayRef {
+fn unsent_names(changes: &Changes, has_source_table: bool) -> ArrayRef {
     let columns = &changes.frame.columns;
     if columns.iter().all(|column| column.unsent.is_none()) && !changes.sparse.contains(&true) {
         return Arc::new(StringArray::new_null(changes.len()));
@@ -98,6 +107,7 @@ fn unsent_names(changes: &Changes) -> ArrayRef {
             columns.iter().filter(|column| is_unsent(column) != sparse).map(|column| column.name.as_str()).collect();
         // In one order, so that the same event always reads the same.
         names.sort_unstable();
+        names.extend((sparse && has_source_table).then_some(ours::SOURCE_TABLE));
         let writes = changes.ops[row] != Op::Delete;
         (writes && (sparse || !names.is_empty()))
             .then(|| format!("{}{}", if sparse { unsent::ONLY } else { "" }, names.join(",")))

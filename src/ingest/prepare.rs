@@ -30,6 +30,7 @@ pub struct Plan<'a> {
     pub table: &'a TableConfig,
     pub source: &'a SourceConfig,
     pub masker: Masker,
+    /// Without the `_source_table` that we add.
     pub key: Option<Vec<String>>,
     pub origin: Option<String>,
     pub channel: Option<Channel>,
@@ -85,6 +86,9 @@ impl<'a> Plan<'a> {
         let key = self.key.clone().or_else(|| changes.key.as_deref().map(<[String]>::to_vec)).unwrap_or_default();
         let mut faults = Faults::new();
         mark_omitted_as_unsent(&mut changes);
+        // In an export, which names no table otherwise, this column is ours.
+        let is_taken = |column: &&mut Column| changes.origin.is_some() && self.table.is_source_column(&column.name);
+        changes.frame.columns.iter_mut().filter(is_taken).for_each(|column| column.name.insert_str(0, "source"));
         let own: Vec<_> =
             changes.frame.columns.iter().filter(|column| !self.is_image_of_hidden(column, format)).collect();
         let presence = Presence::of(&changes, &own, format, self.table, &self.columns);

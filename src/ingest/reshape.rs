@@ -1,5 +1,7 @@
 //! Bringing a raw table into line with changed settings, or taking a batch out of it, for `rebuild`.
 
+mod sources;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -21,7 +23,7 @@ use crate::format::typing::{Cells, Evidence, Kind};
 use crate::format::{Changes, Column, Faults, Format, Frame, Route, Values, local};
 use crate::lake::{Draft, Fragment, Table};
 use crate::raw::mask::{self, Masker};
-use crate::raw::timeline::Placement;
+use crate::raw::timeline::Placements;
 use crate::raw::{RawState, Settings, source_fields};
 use crate::raw::{column, schema_of, spelling, with_own_columns};
 use crate::{Error, Result};
@@ -52,8 +54,11 @@ pub fn reshape(
         .hint("to change feeds, also add the time of the change to `epochs`"));
     }
     state.key = table.key.clone().or(state.key);
-    let [old_key, key] = [&was, &state]
-        .map(|state| state.key.iter().flatten().map(|name| table.column_id(name)).collect::<BTreeSet<_>>());
+    // Every event has its own `_source_table`, so none needs an edit when that joins the key.
+    let [old_key, key] = [&was, &state].map(|state| {
+        let names = state.key.iter().flatten().filter(|name| !table.is_source_column(name));
+        names.map(|name| table.column_id(name)).collect::<BTreeSet<_>>()
+    });
     let is_rekeyed = old_key != key && !old_key.is_empty() && !key.is_empty();
     let mut draft = raw.draft()?.keyed_by(&state.stored_key(table, raw.schema()).unwrap_or_default());
     if let Some(batch) = drop_batch {
@@ -65,9 +70,11 @@ pub fn reshape(
             Ok(filter_record_batch(&rows, &neq(column(&rows, ours::BATCH_ID)?, &Int64Array::new_scalar(batch))?)?)
         };
         draft.transform(&holders, raw.schema(), raw.schema(), others)?;
-        state.timeline.copies.forget_batch(batch);
+        state.sources.iter_mut().for_each(|(_, own)| own.timeline.copies.forget_batch(batch));
     }
+    sources::follow(&mut draft, &mut state, &was, table)?;
     if changed.iter().any(|name| *name != "from") {
+        let raw = &Table::clone(&draft);
         let masked = stored_masks(table, &old, &settings)?;
         check_names_and_units(table, source, &old, &settings, raw)?;
         // Events that lack a new key may yet get it from their rows.
@@ -79,7 +86,7 @@ pub fn reshape(
             were_inferred: &were_inferred,
             stay_inferred: &stay_inferred,
             format: Format::of(source),
-            placement: state.timeline.placement(&source.epochs)?,
+            placements: state.sources.placements(&source.epochs)?,
             // A new feed's settings say nothing of the old one's events, which stay in their epoch.
             new_position: changed.contains("position") && !changed.contains("format"),
             new_time: changed.contains("time") && !changed.contains("format"),
@@ -94,7 +101,9 @@ pub fn reshape(
         );
         state.last_row.iter_mut().for_each(|name| *name = table.column_id(name));
         let is_newly_masked = |name: &str| table.hides(name) && !rework.plan.masked.contains_key(name);
-        state.columns.reconfigure(|name| table.column_id(name), is_newly_masked);
+        for (_, own) in state.sources.iter_mut() {
+            own.columns.reconfigure(|name| table.column_id(name), is_newly_masked);
+        }
         state.inferred = stay_inferred.clone();
         draft.set_key(&state.stored_key(table, &schema).unwrap_or_default());
         draft.transform(&draft.files(), &stored, &schema, |rows| rework.apply(&rows))?;
@@ -244,7 +253,7 @@ struct Rework<'a> {
     were_inferred: &'a BTreeMap<String, Evidence>,
     stay_inferred: &'a BTreeMap<String, Evidence>,
     format: &'a Format,
-    placement: Placement,
+    placements: Placements,
     new_position: bool,
     new_time: bool,
 }
@@ -325,7 +334,7 @@ impl Rework<'_> {
             columns.push((ours::field(name), array.clone()));
         }
         let (fields, arrays): (Vec<_>, Vec<_>) = columns.into_iter().unzip();
-        self.placement.apply(&RecordBatch::try_new(Arc::new(Schema::new(fields)), arrays)?)
+        self.placements.apply(&RecordBatch::try_new(Arc::new(Schema::new(fields)), arrays)?)
     }
 
     /// Each event's position and time under the source's present settings.

@@ -7,12 +7,13 @@ use arrow::array::AsArray;
 use super::operations::failures::Step;
 use super::sync::Ongoing;
 use super::{Project, Report, TableReport};
-use crate::change::columns::{DELETED, POSITION};
+use crate::change::columns::{DELETED, POSITION, SOURCE_TABLE};
 use crate::config::live::OnGap;
-use crate::config::{FormatName, MaxDeletes, OnError, SourceConfig, TableConfig};
-use crate::lake::{Layer, Table};
-use crate::merge::Mode;
+use crate::config::{FormatName, MaxDeletes, OnError, Origins, SourceConfig, TableConfig};
+use crate::lake::{DataFile, Layer, Table};
+use crate::merge::{Applied, Mode};
 use crate::raw::column_log::{Amend, Amendment, OldValue};
+use crate::raw::source_table::{Names, in_source_table};
 use crate::raw::{self, Floor, RawState};
 use crate::source::live;
 use crate::{Error, Result};
@@ -66,7 +67,7 @@ impl Project {
 
     fn take_copy<'a>(&'a self, table: &'a TableConfig, copy: &str, report: &mut Report) -> Result<Ongoing<'a>> {
         let (source, open) = (self.config.source_of(table), |layer| self.lake.open(layer, &table.name));
-        let floor = Floor::of(&open(Layer::Raw)?, live_rows(&open(Layer::Current)?)?)?;
+        let floor = Floor::of(&open(Layer::Raw)?, table.origins(), live_rows(&open(Layer::Current)?)?)?;
         live::await_writers(&self.config, source)?;
         let mut copied =
             self.ingest_tables(vec![table], source, &|ingest, _| ingest.read_copy(copy, floor.clone()), report);
@@ -100,37 +101,59 @@ pub(super) fn check_nothing_is_unknown(table: &TableConfig, raw: &Table, current
     }
     let is_shown =
         |column: &String| raw::source_fields(current.schema()).any(|field| table.column_id(field.name()) == *column);
-    for Amendment { below, column, change } in state.columns.amendments() {
-        if change == Amend::Fill(OldValue::Unknown) && is_shown(&column) && has_row_below(current, &below)? {
-            return Err(Error::stopped(format!(
-                "the source gave the rows that are older than `{column}` a value in it, and no event says which"
-            ))
-            .hint(hint + "; if it is an older column under a new name, set `rename` and run `silt rebuild`"));
+    for (name, own) in state.sources.iter() {
+        for amendment in own.columns.amendments() {
+            let (Amendment { below, column, change }, reach) = (&amendment, state.sources.reach_of(name, &amendment));
+            let is_unknown = *change == Amend::Fill(OldValue::Unknown) && is_shown(column);
+            if is_unknown && has_row_below(table, current, below, |source_table| reach.has(source_table))? {
+                let error = Error::stopped(format!(
+                    "the source gave the rows that are older than `{column}` a value in it, and no event says which"
+                ));
+                return Err(in_source_table(error, name)
+                    .hint(hint + "; if it is an older column under a new name, set `rename` and run `silt rebuild`"));
+            }
         }
+    }
+    if table.origins() == Origins::Partitions
+        && current.files().iter().any(|file| file.stats().nulls(SOURCE_TABLE) != Some(0))
+        && let Some((cut, _)) = Applied::of(current)?.marks.last_cut
+        && has_row_below(table, current, &cut, str::is_empty)?
+    {
+        return Err(Error::stopped(format!(
+            "a source table was emptied or copied again, and an export's rows have no `{SOURCE_TABLE}` to say if they were in it"
+        ))
+        .hint(hint));
     }
     Ok(())
 }
 
-fn has_row_below(current: &Table, floor: &str) -> Result<bool> {
+/// Only rows whose `_source_table` is `wanted` count.
+fn has_row_below(table: &TableConfig, current: &Table, floor: &str, wanted: impl Fn(&str) -> bool) -> Result<bool> {
     let files = current.files_where(|file| file.stats().min(POSITION).and_then(|min| min.as_str()) < Some(floor));
-    Ok(rows_in(current, &files, |position| position < floor)? > 0)
+    let are_named = table.origins().are_several();
+    Ok(rows_in(current, &files, are_named, |position, name| position < floor && wanted(name))? > 0)
 }
 
 fn live_rows(current: &Table) -> Result<u64> {
     match current.schema().fields().find(DELETED) {
-        Some(_) => rows_in(current, &current.files(), |_| true),
+        Some(_) => rows_in(current, &current.files(), false, |_, _| true),
         None => current.live_rows(),
     }
 }
 
-/// How many rows have a position that is wanted, and are not soft-deleted.
-fn rows_in(current: &Table, files: &[Arc<crate::lake::DataFile>], wanted: impl Fn(&str) -> bool) -> Result<u64> {
-    let (schema, mut count) = (raw::schema_of(&[POSITION, DELETED]), 0);
+/// How many rows have a position and a source table that are wanted, and are not soft-deleted.
+fn rows_in(
+    current: &Table,
+    files: &[Arc<DataFile>],
+    are_named: bool,
+    wanted: impl Fn(&str, &str) -> bool,
+) -> Result<u64> {
+    let (schema, mut count) = (raw::schema_of(&[POSITION, DELETED, SOURCE_TABLE][..2 + usize::from(are_named)]), 0);
     for fragment in current.fragments(files)? {
         let rows = fragment.read(&schema)?;
-        let rows = rows.column(0).as_string::<i32>().iter().zip(rows.column(1).as_boolean());
-        count +=
-            rows.filter(|(position, deleted)| *deleted != Some(true) && position.is_some_and(&wanted)).count() as u64;
+        let (positions, names) = (rows.column(0).as_string::<i32>(), Names::of(&rows));
+        let live = rows.column(1).as_boolean().iter().enumerate().filter(|(_, deleted)| *deleted != Some(true));
+        count += live.filter(|&(row, _)| wanted(positions.value(row), names.get(row))).count() as u64;
     }
     Ok(count)
 }

@@ -1,6 +1,6 @@
 //! Applying one slice: no join and no rewrite, only a probe, a mask and an append.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
 use arrow::array::AsArray;
@@ -24,6 +24,7 @@ use crate::lake::index::{Found, Index};
 use crate::lake::{DataFile, Draft, Fragment, Table};
 use crate::progress::Progress;
 use crate::raw::failover;
+use crate::raw::source_table::Names;
 use crate::{Error, Result};
 
 /// The raw events that a table is to be brought up to date with.
@@ -48,10 +49,7 @@ impl Outcome {
     /// Adds another share's. All shares end at the same event, and have applied the same cuts.
     #[cfg(feature = "cluster")]
     pub fn include(&mut self, share: Self) {
-        let highest_position =
-            std::mem::take(&mut self.applied.highest_position).max(share.applied.highest_position.clone());
-        let newest_change = self.applied.newest_change.max(share.applied.newest_change);
-        self.applied = Applied { highest_position, newest_change, ..share.applied };
+        self.applied = share.applied.raised_to(&self.applied);
         self.counts += share.counts;
         self.loose_ends.extend(share.loose_ends);
     }
@@ -129,11 +127,11 @@ impl<'a> Merge<'a> {
     }
 
     fn recall(&self, last_arrival: i64) -> Recall<'_> {
-        Recall { raw: self.raw, key: &self.key, last_arrival }
+        Recall { raw: self.raw, shape: self.shape, key: &self.key, last_arrival }
     }
 
     fn apply(&mut self, slice: Slice) -> Result<()> {
-        let heads = Heads::read(slice.fragments, &Heads::of_raw(Some(self.key.schema())))?;
+        let heads = Heads::read(slice.fragments, &Heads::of_raw(self.shape, Some(self.key.schema())))?;
         self.counts.events += heads.iter().map(|heads| (heads.len() - heads.ends_of_copies()) as u64).sum::<u64>();
         let mut heads = heads.into_iter().map(Heads::keyed).collect::<Result<Vec<_>>>()?;
         let prints = number_keys(&mut heads, &self.key)?;
@@ -148,22 +146,15 @@ impl<'a> Merge<'a> {
             let halves = new.iter().map(|&id| events.event(id)).filter(fold::Event::is_partial_insert);
             self.loose_ends.extend(halves.map(|event| prints[event.key]));
         }
-        let highest = new.iter().map(|&id| events.event(id).position).max().unwrap_or_default();
         applied.newest_change = applied.newest_change.max(new.iter().map(|&id| events.event(id).time).max());
-        // A cut is due once it has arrived, and so is every cut below it or below an event of the slice.
-        let due = self
-            .waiting_cuts
-            .iter()
-            .rposition(|cut| cut.arrival <= slice.last_arrival || cut.position.as_str() < highest);
-        let cuts: Vec<Cut> = self.waiting_cuts.drain(..due.map_or(0, |last| last + 1)).collect();
-        applied.highest_position = cuts
-            .iter()
-            .map(|cut| cut.position.as_str())
-            .fold(highest.max(&applied.highest_position), Ord::max)
-            .to_owned();
+        let highest = highest_positions(&events, &new);
+        let cuts = self.take_due_cuts(&highest, slice.last_arrival);
+        highest.into_iter().for_each(|(shard, position)| applied.marks_mut(shard).raise(position));
         for cut in &cuts {
-            applied.last_cut =
-                Some((cut.position.clone(), applied.last_cut.map_or(cut.time, |(_, time)| time.max(cut.time))));
+            let marks = applied.marks_mut(self.shape.origins.shard(&cut.source_table));
+            marks.raise(&cut.position);
+            let time = marks.last_cut.as_ref().map_or(cut.time, |(_, time)| cut.time.max(*time));
+            marks.last_cut = Some((cut.position.clone(), time));
         }
         applied.arrival = slice.last_arrival;
 
@@ -171,7 +162,7 @@ impl<'a> Merge<'a> {
         let triage = Triage {
             shape: self.shape,
             applied: self.recall(self.applied.arrival),
-            last_cut: self.applied.last_cut.as_ref(),
+            bookmark: &self.applied,
             prints: &prints,
             stored: &stored,
         };
@@ -191,6 +182,21 @@ impl<'a> Merge<'a> {
         }
         self.applied = applied;
         Ok(())
+    }
+
+    /// A cut is due once it has arrived, and so is every cut of its shard below it or below an event of the slice.
+    fn take_due_cuts(&mut self, highest: &BTreeMap<&str, &str>, last_arrival: i64) -> Vec<Cut> {
+        let (mut due, mut waiting, mut reached) = (Vec::new(), Vec::new(), HashSet::new());
+        for cut in std::mem::take(&mut self.waiting_cuts).into_iter().rev() {
+            let shard = self.shape.origins.shard(&cut.source_table);
+            if cut.arrival <= last_arrival || highest.get(shard).is_some_and(|highest| cut.position.as_str() < *highest)
+            {
+                reached.insert(shard.to_owned());
+            }
+            if reached.contains(shard) { due.push(cut) } else { waiting.push(cut) }
+        }
+        self.waiting_cuts = waiting.into_iter().rev().collect();
+        due.into_iter().rev().collect()
     }
 
     /// Folds the keys whose stored row, if it is needed at all, stands for their past.
@@ -259,10 +265,18 @@ impl<'a> Merge<'a> {
         let ids = events.add_stored(rows)?;
         let mut witnessed = vec![false; if cuts.is_empty() { 0 } else { prints.len() }];
         // A snapshot row that changes nothing leaves no mark in history, so only raw knows of it.
-        if let Some(cut) = cuts.first().filter(|cut| self.shape.is_history && position::is_snapshot(&cut.position)) {
-            let (recall, floor) =
-                (self.recall(self.applied.arrival), Bounds { position: &cut.position, ..Bounds::NONE });
-            let seen = recall.reaching(&recall.files_reaching(&floor), prints, &vec![floor; prints.len()])?;
+        let ends_snapshot = |cut: &&Cut| self.shape.is_history && position::is_snapshot(&cut.position);
+        if let Some(lowest) = cuts.iter().find(ends_snapshot) {
+            let mut floors = vec![Bounds::NONE; prints.len()];
+            for row in ids.clone() {
+                let first = cuts.iter().find(|cut| fold::reaches(&cut.source_table, events.source_table(row)));
+                if let Some(cut) = first.filter(ends_snapshot) {
+                    floors[events.event(row).key].position = &cut.position;
+                }
+            }
+            let (recall, lowest) =
+                (self.recall(self.applied.arrival), Bounds { position: &lowest.position, ..Bounds::NONE });
+            let seen = recall.reaching(&recall.files_reaching(&lowest), prints, &floors)?;
             seen.iter().flat_map(|heads| &heads.keys).for_each(|&key| witnessed[key as usize] = true);
         }
         Ok(ids.map(|row| Prior { row, witnessed: witnessed.get(events.event(row).key) == Some(&true) }).collect())
@@ -273,7 +287,8 @@ impl<'a> Merge<'a> {
         if seeds.is_empty() {
             return Ok(());
         }
-        let (recall, mut prints) = (Recall { raw: self.raw, key: &self.key, last_arrival }, seeds.to_vec());
+        let (recall, mut prints) =
+            (Recall { raw: self.raw, shape: self.shape, key: &self.key, last_arrival }, seeds.to_vec());
         let (mut events, ids) = loop {
             let found = recall.locate(&prints)?;
             if seeds.len() > 1 && memory_of(self.raw, &found)? > self.memory_bytes as u64 {
@@ -308,7 +323,7 @@ impl<'a> Merge<'a> {
     fn sweep(&mut self, files: &[Arc<DataFile>], done: &[Print], cuts: &[Cut]) -> Result<()> {
         let names: HashSet<&str> = files.iter().map(|file| file.name()).collect();
         let files = self.draft.files_where(|file| names.contains(file.name()));
-        let truncates = cuts.iter().any(|cut| !position::is_snapshot(&cut.position));
+        let truncates = cuts.iter().any(|cut| !position::is_snapshot(&cut.position) && cut.source_table.is_empty());
         if truncates && self.shape.is_plain() && self.share == Share::ALL {
             self.counts.deleted +=
                 files.iter().map(|file| Ok(self.draft.rows_in(file)? - file.dead_rows())).sum::<Result<u64>>()?;
@@ -320,8 +335,11 @@ impl<'a> Merge<'a> {
                 .open_rows(Heads::read(portion.to_vec(), &Heads::of_stored(self.shape, &[]))?)?
                 .into_par_iter()
                 .map(|heads| {
-                    let prints = self.key.prints(&heads.batch)?;
-                    heads.retain(|row| self.share.has(prints[row]) && done.binary_search(&prints[row]).is_err())
+                    let (prints, names) = (self.key.prints(&heads.batch)?, Names::of(&heads.batch));
+                    let is_cut = |row| cuts.iter().any(|cut| fold::reaches(&cut.source_table, names.get(row)));
+                    heads.retain(|row| {
+                        is_cut(row) && self.share.has(prints[row]) && done.binary_search(&prints[row]).is_err()
+                    })
                 });
             let mut rows = untouched.collect::<Result<Vec<_>>>()?;
             let prints = number_keys(&mut rows, &self.key)?;
@@ -382,6 +400,16 @@ fn number_keys(all: &mut [Heads], key: &Key) -> Result<Vec<Print>> {
     let mut places = places.into_iter();
     all.iter_mut().for_each(|heads| heads.keys = places.by_ref().take(heads.len()).collect());
     Ok(entries)
+}
+
+/// The highest position of some events in each shard.
+fn highest_positions<'a>(events: &'a Events<'_>, ids: &[RowId]) -> BTreeMap<&'a str, &'a str> {
+    let mut highest = BTreeMap::new();
+    for run in ids.chunk_by(|&a, &b| events.shard(a) == events.shard(b)) {
+        let own = highest.entry(events.shard(run[0])).or_default();
+        *own = run.iter().map(|&id| events.event(id).position).fold(*own, Ord::max);
+    }
+    highest
 }
 
 /// Rows that have been read, as a probe would have found them.

@@ -1,22 +1,21 @@
-//! Cuts: truncates and the ends of complete snapshots, which act on every key at once.
+//! Cuts: truncates and the ends of complete snapshots, which act on every key of a source table at once.
 //!
 //! Most tables have none, and statistics show that without a read. All that a merge will meet are
 //! found before it starts, so each is applied before any event above it.
 
 use std::cell::OnceCell;
-use std::sync::Arc;
 
 use arrow::array::Array;
-use arrow::datatypes::Schema;
 
-use super::events::{Events, Heads};
+use super::events::{Events, Heads, schema_of};
 use super::fold::{self, Repeats};
 use super::shape::Shape;
 use super::state::Applied;
 use crate::Result;
-use crate::change::columns::{ARRIVAL, CHANGED_AT, CLEARS_BELOW, LSN, field};
+use crate::change::columns::{ARRIVAL, CHANGED_AT, CLEARS_BELOW, LSN};
 use crate::change::position;
 use crate::lake::{DataFile, Table};
+use crate::raw::source_table::Names;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Cut {
@@ -24,6 +23,8 @@ pub struct Cut {
     pub time: i64,
     pub lsn: Option<i64>,
     pub arrival: i64,
+    /// "" if it is of every row.
+    pub source_table: String,
 }
 
 pub struct Cuts<'a> {
@@ -63,7 +64,11 @@ impl<'a> Cuts<'a> {
         let (deliveries, all) = self.found()?;
         let old =
             self.first_deliveries(deliveries.iter().filter(|cut| cut.arrival <= applied.arrival).cloned().collect());
-        Ok(old.len() + new.len() == all.len() && new.iter().all(|cut| cut.position >= applied.highest_position))
+        let follows = |cut: &Cut| {
+            let marks = applied.marks_of(self.shape.origins.shard(&cut.source_table));
+            marks.is_none_or(|marks| cut.position >= marks.highest_position)
+        };
+        Ok(old.len() + new.len() == all.len() && new.iter().all(follows))
     }
 
     fn found(&self) -> Result<&(Vec<Cut>, Vec<Cut>)> {
@@ -78,7 +83,7 @@ impl<'a> Cuts<'a> {
     fn read(&self) -> Result<Vec<Cut>> {
         let mut fragments = self.raw.fragments(&self.raw.files_where(may_hold_cut))?;
         fragments.retain(|fragment| !fragment.is_all_null(CLEARS_BELOW));
-        let schema = Arc::new(Schema::new([CLEARS_BELOW, CHANGED_AT, LSN, ARRIVAL].map(field).to_vec()));
+        let schema = schema_of(self.shape, None, &[CLEARS_BELOW, CHANGED_AT, LSN, ARRIVAL]);
         let mut cuts = Vec::new();
         for fragment in fragments {
             for heads in Heads::read(vec![fragment], &schema)? {
@@ -88,6 +93,7 @@ impl<'a> Cuts<'a> {
                     heads.integers(LSN),
                     heads.integers(ARRIVAL),
                 );
+                let names = Names::of(&heads.batch);
                 for (row, floor) in floors.iter().enumerate().filter_map(|(row, floor)| Some((row, floor?))) {
                     let ends_snapshot = position::is_snapshot(floor);
                     let applies = match ends_snapshot {
@@ -101,6 +107,7 @@ impl<'a> Cuts<'a> {
                             time: times.value(row),
                             lsn,
                             arrival: arrivals.value(row),
+                            source_table: names.get(row).to_owned(),
                         });
                     }
                 }

@@ -14,12 +14,14 @@ use rayon::prelude::*;
 
 use super::fold::{Event, Log, Repeats, RowId};
 use super::shape::Shape;
-use super::swaps;
+use super::{moves, swaps};
 use crate::Result;
 use crate::change::bytes::ByteColumn;
 use crate::change::columns::{self as ours, field};
 use crate::change::{Op, position, unsent};
+use crate::config::Origins;
 use crate::lake::{Fragment, conform};
+use crate::raw::source_table::Names;
 
 const NO_LSN: i64 = i64::MIN;
 
@@ -34,8 +36,8 @@ pub struct Heads {
 
 impl Heads {
     /// What is read of a raw event, after any `key` columns.
-    pub fn of_raw(key: Option<&SchemaRef>) -> SchemaRef {
-        schema_of(key, &[ours::OP, ours::POSITION, ours::CHANGED_AT, ours::ARRIVAL, ours::LSN, ours::UNSENT])
+    pub fn of_raw(shape: &Shape, key: Option<&SchemaRef>) -> SchemaRef {
+        schema_of(shape, key, &[ours::OP, ours::POSITION, ours::CHANGED_AT, ours::ARRIVAL, ours::LSN, ours::UNSENT])
     }
 
     /// What is read of a stored row. Its values come too, but for the columns that `wanted` says are not.
@@ -43,9 +45,9 @@ impl Heads {
         let values = shape.values.fields().iter().enumerate().filter(|(column, _)| wanted.get(*column) != Some(&false));
         let values = Arc::new(Schema::new(values.map(|(_, field)| field.clone()).collect::<Vec<_>>()));
         match (shape.is_history, shape.soft_deletes) {
-            (true, _) => schema_of(Some(&values), &[ours::POSITION, ours::VALID_FROM, ours::IS_CURRENT]),
-            (false, true) => schema_of(Some(&values), &[ours::POSITION, ours::CHANGED_AT, ours::DELETED]),
-            (false, false) => schema_of(Some(&values), &[ours::POSITION, ours::CHANGED_AT]),
+            (true, _) => schema_of(shape, Some(&values), &[ours::POSITION, ours::VALID_FROM, ours::IS_CURRENT]),
+            (false, true) => schema_of(shape, Some(&values), &[ours::POSITION, ours::CHANGED_AT, ours::DELETED]),
+            (false, false) => schema_of(shape, Some(&values), &[ours::POSITION, ours::CHANGED_AT]),
         }
     }
 
@@ -107,9 +109,13 @@ impl Heads {
     }
 }
 
-fn schema_of(first: Option<&SchemaRef>, own: &[&str]) -> SchemaRef {
+/// It has `_source_table` wherever the table does.
+pub fn schema_of(shape: &Shape, first: Option<&SchemaRef>, own: &[&str]) -> SchemaRef {
+    let lacks_source =
+        shape.origins.are_several() && first.is_none_or(|first| first.fields().find(ours::SOURCE_TABLE).is_none());
+    let own = own.iter().copied().chain(lacks_source.then_some(ours::SOURCE_TABLE));
     let first = first.into_iter().flat_map(|schema| schema.fields()).map(|field| field.as_ref().clone());
-    Arc::new(Schema::new(first.chain(own.iter().copied().map(field)).collect::<Vec<Field>>()))
+    Arc::new(Schema::new(first.chain(own.map(field)).collect::<Vec<Field>>()))
 }
 
 /// Rows that were added together.
@@ -142,6 +148,9 @@ pub struct Events<'a> {
     positions: String,
     /// Each distinct set of unsent columns. The first is empty.
     unsent_sets: indexmap::IndexSet<Vec<bool>>,
+    /// For each row, a place in `source_names`. Empty if the table has one source table.
+    sources: Vec<u32>,
+    source_names: indexmap::IndexSet<String>,
     parts: Vec<Part>,
 }
 
@@ -153,6 +162,8 @@ impl<'a> Events<'a> {
             heads: Vec::new(),
             positions: String::new(),
             unsent_sets: [Vec::new()].into(),
+            sources: Vec::new(),
+            source_names: indexmap::IndexSet::new(),
             parts: Vec::new(),
         }
     }
@@ -221,6 +232,7 @@ impl<'a> Events<'a> {
 
     pub fn add_cuts(&mut self, cuts: &[super::cuts::Cut]) -> Range<RowId> {
         let first = self.len();
+        self.push_sources(cuts.iter().map(|cut| cut.source_table.as_str()));
         for cut in cuts {
             self.positions.push_str(&cut.position);
             let (position_end, position_length) = (self.positions.len() as u32, cut.position.len() as u16);
@@ -240,10 +252,21 @@ impl<'a> Events<'a> {
         first..self.len()
     }
 
+    fn push_sources<'n>(&mut self, names: impl Iterator<Item = &'n str>) {
+        if self.shape.origins.are_several() {
+            let known = &mut self.source_names;
+            let place =
+                |name: &str| known.get_index_of(name).unwrap_or_else(|| known.insert_full(name.to_owned()).0) as u32;
+            self.sources.extend(names.map(place));
+        }
+    }
+
     fn push(&mut self, heads: &Heads, position: &str, time: &str, op: impl Fn(usize) -> Op) -> Range<RowId> {
         let (positions, times, lsns, arrivals) =
             (heads.text(position), heads.integers(time), heads.integers(ours::LSN), heads.integers(ours::ARRIVAL));
         let first = self.len();
+        let names = Names::of(&heads.batch);
+        self.push_sources((0..heads.len()).map(|row| names.get(row)));
         self.positions.reserve(positions.value_data().len());
         self.heads.extend((0..heads.len()).map(|row| {
             let position = positions.value(row);
@@ -276,8 +299,8 @@ impl<'a> Events<'a> {
         }
     }
 
-    /// Removes from sorted events, which must be all those of their keys, the ones that a replay passes over: repeats
-    /// and overtaken deletes. Returns those.
+    /// Removes from sorted events, which must be all those of their keys, the ones that a replay passes over: repeats,
+    /// and deletes that were overtaken or left behind. Returns those.
     pub fn remove_void(&mut self, sorted: &mut Vec<RowId>) -> Result<HashSet<RowId>> {
         let repeats = Repeats::suspect(self, sorted);
         let has_swaps = self.shape.may_swap_keys && !swaps::suspects(self, sorted, vec![false; self.keys]).is_empty();
@@ -285,8 +308,15 @@ impl<'a> Events<'a> {
             self.load_values(|_| true)?;
         }
         let mut void = repeats.remove(self, sorted);
-        if has_swaps {
-            void.extend(swaps::remove_overtaken_deletes(self, sorted, self.shape.key_names.len()));
+        let has_partitions = self.shape.origins == Origins::Partitions;
+        if has_partitions {
+            void.extend(moves::remove_deletes_left_behind(self, sorted));
+        }
+        // Without a delete that was left behind, an insert may come to be on a live row.
+        if has_swaps || (has_partitions && self.shape.may_swap_keys) {
+            self.load_values(|_| true)?;
+            let always_sent = self.shape.key_names.len() + usize::from(has_partitions);
+            void.extend(swaps::remove_overtaken_deletes(self, sorted, always_sent));
         }
         Ok(void)
     }
@@ -336,5 +366,15 @@ impl Log for Events<'_> {
     fn value(&self, id: RowId, column: usize) -> Option<&[u8]> {
         let (part, row) = self.locate(id);
         self.parts[part].bytes[column].get(row)
+    }
+
+    #[inline]
+    fn source_table(&self, id: RowId) -> &str {
+        self.sources.get(id as usize).map_or("", |&place| &self.source_names[place as usize])
+    }
+
+    #[inline]
+    fn shard(&self, id: RowId) -> &str {
+        self.shape.origins.shard(self.source_table(id))
     }
 }

@@ -21,6 +21,7 @@ use crate::Result;
 use crate::change::columns::{ARRIVAL, CLEARS_BELOW, OP, POSITION, UNSENT, field};
 use crate::change::key::{Key, Print};
 use crate::change::{Op, position};
+use crate::config::Origins;
 use crate::lake::{DataFile, Fragment, Table};
 
 const PROPERTY: &str = "silt.expired";
@@ -55,7 +56,8 @@ impl Expiry<'_> {
     pub fn run(&self, raw: &mut Table) -> Result<u64> {
         let (key, fragments) = (self.shape.key_of(raw)?, raw.fragments(&raw.files())?);
         let mut ties = Ties::among(&fragments)?;
-        ties.has_partial_rows = Recall { raw, key: &key, last_arrival: i64::MAX }.may_have_partial_rows();
+        ties.has_partial_rows =
+            Recall { raw, shape: self.shape, key: &key, last_arrival: i64::MAX }.may_have_partial_rows();
         // Keys are taken a share at a time, so that the events of one share fit in memory.
         let bytes: u64 = fragments.iter().map(|fragment| fragment.memory() + EVENT_BYTES * fragment.len() as u64).sum();
         let shares = bytes.div_ceil(self.memory_bytes as u64).max(1);
@@ -92,8 +94,10 @@ impl Expiry<'_> {
         for id in void {
             // A repeat that stays is known for one only as long as its first delivery stays too.
             let repeat = events.event(id);
-            spent[id as usize] = is_old(&repeat);
-            waits[repeat.key] |= !is_old(&repeat);
+            // A partition's delete that found no row of its own may be waiting for a late one.
+            let goes = is_old(&repeat) && !(self.shape.origins == Origins::Partitions && repeat.op == Op::Delete);
+            spent[id as usize] = goes;
+            waits[repeat.key] |= !goes;
         }
         order.sort_by_key(|&id| events.event(id).key);
         for of_key in order.chunk_by(|&a, &b| events.event(a).key == events.event(b).key) {
@@ -178,7 +182,7 @@ impl Ties {
 fn read<'a>(shape: &'a Shape, key: &Key, fragments: &[Fragment], wanted: impl Fn(Print) -> bool) -> Result<Events<'a>> {
     let (mut places, mut all) = (indexmap::IndexSet::new(), Vec::new());
     for portion in fragments.chunks(rayon::current_num_threads()) {
-        for heads in Heads::read(portion.to_vec(), &Heads::of_raw(Some(key.schema())))? {
+        for heads in Heads::read(portion.to_vec(), &Heads::of_raw(shape, Some(key.schema())))? {
             let heads = heads.keyed()?;
             let prints = key.prints(&heads.batch)?;
             let keys = prints.iter().filter(|print| wanted(**print)).map(|print| places.insert_full(*print).0 as u32);

@@ -50,6 +50,21 @@ pub trait Log {
     fn event(&self, id: RowId) -> Event<'_>;
     /// Equal values have equal bytes. It is called only where [`Repeats::need_values`] or history asks.
     fn value(&self, id: RowId, column: usize) -> Option<&[u8]>;
+
+    /// Its `_source_table`, or "" if it has none.
+    fn source_table(&self, _id: RowId) -> &str {
+        ""
+    }
+
+    /// The same where that is in the key. Positions mean nothing from one shard to another.
+    fn shard(&self, _id: RowId) -> &str {
+        ""
+    }
+}
+
+/// Whether a cut of one source table, or of all if it names none, is about a row of another.
+pub fn reaches(cut: &str, row: &str) -> bool {
+    cut.is_empty() || cut == row
 }
 
 /// Puts events in log order. Those that share a position go in the order of ingest.
@@ -94,7 +109,7 @@ impl Repeats {
             let event = log.event(id);
             // A replay can move a PostgreSQL change's position, but not its address in the log.
             let identity = event.lsn.ok_or_else(|| (event.position, (!event.is_cut()).then(|| content(log, id))));
-            !seen.insert(((!event.is_cut()).then_some(event.key), event.op, identity))
+            !seen.insert(((!event.is_cut()).then_some(event.key), event.op, identity, log.source_table(id)))
         };
         let repeats: HashSet<RowId> = self.0.into_iter().filter(is_repeat).collect();
         if !repeats.is_empty() {
@@ -152,7 +167,7 @@ pub struct KeyState {
     pub last: Option<RowId>,
     /// The latest time so far, below which no version may start.
     clock: i64,
-    /// It has an event, outside this fold, in the snapshot that the first cut ends.
+    /// It has an event, outside this fold, in the snapshot that the first cut to reach it ends.
     witnessed: bool,
 }
 
@@ -234,8 +249,8 @@ struct Replay<'a, L> {
     folded: Folded,
     /// Every key that is live, and some that no longer are, so that a cut need not visit them all.
     live: Vec<u32>,
-    /// By position, the values of a row just deleted, for the insert that completes its key change.
-    handed_over: Option<HashMap<&'a str, Option<Values>>>,
+    /// By shard and position, the values of a row just deleted, for the insert that completes its key change.
+    handed_over: Option<HashMap<(&'a str, &'a str), Option<Values>>>,
 }
 
 impl<'a, L: Log> Replay<'a, L> {
@@ -246,8 +261,8 @@ impl<'a, L: Log> Replay<'a, L> {
         let values = match (event.unsent.is_empty(), event.op) {
             (true, _) => Values { base: id, kept: 0 },
             (false, Op::Insert) => {
-                let old_key =
-                    self.handed_over.as_mut().and_then(|rows| rows.remove(position::stem(event.position))).flatten();
+                let place = (self.log.shard(id), position::stem(event.position));
+                let old_key = self.handed_over.as_mut().and_then(|rows| rows.remove(&place)).flatten();
                 self.complete(id, event.unsent, old_key)
             }
             (false, _) => self.complete(id, event.unsent, open.map(|version| version.values)),
@@ -272,20 +287,24 @@ impl<'a, L: Log> Replay<'a, L> {
         let state = self.advance(event.key, id, event.time);
         if let Some(rows) = &mut self.handed_over {
             rows.insert(
-                position::stem(event.position),
+                (self.log.shard(id), position::stem(event.position)),
                 state.version.filter(|_| state.is_live).map(|version| version.values),
             );
         }
         self.close(event.key, id);
     }
 
-    /// A truncate deletes every row. The end of a snapshot deletes those that the snapshot lacked.
+    /// A truncate deletes every row of its source table. The end of a snapshot deletes those that the snapshot lacked.
     fn cut(&mut self, id: RowId, cut: &Event<'a>) {
         let mut live = std::mem::take(&mut self.live);
         live.sort_unstable();
         live.dedup();
         for key in live {
             let state = &mut self.folded.keys[key as usize];
+            if state.stamp.is_some_and(|stamp| !reaches(self.log.source_table(id), self.log.source_table(stamp))) {
+                self.live.push(key);
+                continue;
+            }
             let seen = std::mem::take(&mut state.witnessed)
                 || state.stamp.is_some_and(|stamp| self.log.event(stamp).position >= cut.position);
             if state.is_live && cut.ends_snapshot() && seen {

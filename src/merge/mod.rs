@@ -8,6 +8,7 @@ mod cuts;
 mod events;
 pub mod expire;
 mod fold;
+mod moves;
 mod output;
 mod recall;
 mod shape;
@@ -104,7 +105,7 @@ impl Job<'_> {
         if resumes && old.arrival == raw_state.last_arrival && *target.schema() == shape.table_schema {
             return Ok(Counts::default());
         }
-        if self.table.snapshots.is_none() && raw_state.timeline.copies.later().next().is_some() {
+        if self.table.snapshots.is_none() && raw_state.sources.have_later_copy() {
             return Err(Error::stopped(
                 "the feed has sent another snapshot, and rows may have been deleted unseen before it",
             )

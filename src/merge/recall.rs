@@ -13,6 +13,7 @@ use rayon::prelude::*;
 
 use super::events::Heads;
 use super::fold::Event;
+use super::shape::Shape;
 use crate::Result;
 use crate::change::columns::{ARRIVAL, CHANGED_AT, LSN, OP, POSITION, UNSENT};
 use crate::change::key::{Key, Print};
@@ -101,6 +102,7 @@ impl<'a> Halves<'a> {
 #[derive(Clone, Copy)]
 pub struct Recall<'a> {
     pub raw: &'a Table,
+    pub shape: &'a Shape,
     pub key: &'a Key,
     pub last_arrival: i64,
 }
@@ -164,7 +166,10 @@ impl Recall<'_> {
     }
 
     pub fn read(&self, found: &[Found]) -> Result<Vec<Heads>> {
-        read_found(self.raw, found, &Heads::of_raw(None))?.into_iter().map(|heads| self.arrived(heads)).collect()
+        read_found(self.raw, found, &Heads::of_raw(self.shape, None))?
+            .into_iter()
+            .map(|heads| self.arrived(heads))
+            .collect()
     }
 
     fn arrived(&self, heads: Heads) -> Result<Heads> {
@@ -192,7 +197,7 @@ impl Recall<'_> {
         });
         let mut others = Vec::new();
         for portion in Fragment::in_portions(&likely, SCAN_BYTES_MAX) {
-            for heads in Heads::read(portion.to_vec(), &Heads::of_raw(Some(self.key.schema())))? {
+            for heads in Heads::read(portion.to_vec(), &Heads::of_raw(self.shape, Some(self.key.schema())))? {
                 let (ops, positions, unsent) = (heads.text(OP), heads.text(POSITION), heads.text(UNSENT));
                 let heads = self.arrived(heads.retain(|row| match Op::from_letter(ops.value(row).as_bytes()) {
                     Some(Op::Delete) => halves.partial_inserts.contains(position::stem(positions.value(row))),

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{Field, Schema, SchemaRef};
+use arrow::datatypes::{Field, FieldRef, Schema, SchemaRef};
 
 use crate::Result;
 use crate::change::columns::{self as ours, field, folded};
 use crate::change::key::Key;
-use crate::config::{Deletes, NullKeeps, Snapshots, SourceConfig, TableConfig, Truncates};
+use crate::config::{Deletes, NullKeeps, Origins, Snapshots, SourceConfig, TableConfig, Truncates};
 use crate::format::Format;
 use crate::lake::{DataFile, Layer, Table};
 use crate::raw::column_log::Action;
@@ -23,6 +23,7 @@ pub struct Shape {
     pub detects_restarts: bool,
     /// Whether one statement may log a row that takes a key before the row that gives it up.
     pub may_swap_keys: bool,
+    pub origins: Origins,
     pub key_names: Vec<String>,
     /// The source columns that have a type. Columns are known by their place in this.
     #[cfg_attr(feature = "cluster", serde(with = "crate::lake::portable::schema"))]
@@ -60,7 +61,7 @@ impl Shape {
             (false, false) => &[ours::POSITION, ours::CHANGED_AT],
         };
         // History keeps what a dropped column held. A renamed one has had its values moved.
-        let is_shown = |name: &String| match state.columns.removal(&folded(name)) {
+        let is_shown = |name: &String| match state.sources.removal(&folded(name)) {
             Some(Action::Drop) => is_history || key_names.contains(name),
             removal => removal.is_none(),
         };
@@ -87,7 +88,9 @@ impl Shape {
             applies_truncates: table.truncates == Truncates::Apply,
             applies_snapshot_ends: table.snapshots != Some(Snapshots::Partial),
             detects_restarts: Format::of(source).log_based && !state.has_ingest_times,
-            may_swap_keys: Format::of(source).log_based && !state.timeline.is_of_binlog(),
+            may_swap_keys: Format::of(source).log_based
+                && !state.sources.iter().any(|(_, own)| own.timeline.is_of_binlog()),
+            origins: table.origins(),
             tracked,
             null_keeps,
             file_schema: with_own(&typed),
@@ -103,10 +106,16 @@ impl Shape {
         Key::new(table.schema(), &self.key_names, &self.raw_id)
     }
 
+    /// The place of `_source_table` among the values, if there are several source tables.
+    pub fn source_column(&self) -> Option<usize> {
+        let is_it = |field: &FieldRef| self.origins.are_several() && field.name() == ours::SOURCE_TABLE;
+        self.values.fields().iter().position(is_it)
+    }
+
     /// All that a merge reads of a raw event.
     #[cfg(feature = "cluster")]
     pub fn event_schema(&self) -> SchemaRef {
-        super::events::Heads::of_raw(Some(&self.values))
+        super::events::Heads::of_raw(self, Some(&self.values))
     }
 
     /// The files that may hold a key's present row: in history, those with open versions.

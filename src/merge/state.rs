@@ -1,5 +1,7 @@
 //! The bookmark of a current or history table: how much of which raw table it holds, under which settings.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -20,13 +22,54 @@ pub struct Applied {
     pub snapshots: Option<Snapshots>,
     /// The table is a replay of the raw events up to this one.
     pub arrival: i64,
-    pub highest_position: String,
     pub newest_change: Option<i64>,
+    /// Unless the table has shards, whose positions cannot be compared.
+    #[serde(flatten)]
+    pub marks: Marks,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub shards: BTreeMap<String, Marks>,
+}
+
+/// How far one log has been applied.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Marks {
+    pub highest_position: String,
     /// The highest position and the latest time of the truncates and complete snapshots applied.
     pub last_cut: Option<(String, i64)>,
 }
 
+impl Marks {
+    pub fn raise(&mut self, position: &str) {
+        if *position > *self.highest_position {
+            position.clone_into(&mut self.highest_position);
+        }
+    }
+}
+
 impl Applied {
+    /// `None` for a shard that has had no event.
+    pub fn marks_of(&self, shard: &str) -> Option<&Marks> {
+        if shard.is_empty() { Some(&self.marks) } else { self.shards.get(shard) }
+    }
+
+    pub fn marks_mut(&mut self, shard: &str) -> &mut Marks {
+        if shard.is_empty() { &mut self.marks } else { self.shards.entry(shard.to_owned()).or_default() }
+    }
+
+    /// Takes in how far another share of the same merge has come.
+    #[cfg(feature = "cluster")]
+    pub fn raised_to(mut self, other: &Self) -> Self {
+        self.newest_change = self.newest_change.max(other.newest_change);
+        self.marks.raise(&other.marks.highest_position);
+        other.shards.iter().for_each(|(shard, marks)| self.marks_mut(shard).raise(&marks.highest_position));
+        self
+    }
+
+    pub fn has_cuts(&self) -> bool {
+        self.shards.values().chain([&self.marks]).any(|marks| marks.last_cut.is_some())
+    }
+
     pub fn of(table: &Table) -> Result<Self> {
         table.property(PROPERTY)
     }
@@ -57,7 +100,7 @@ impl Applied {
             ),
         ]);
         let key = raw_state.stored_key(table, raw.schema()).unwrap_or_default();
-        let snapshots = table.snapshots.filter(|_| raw_state.timeline.copies.later().next().is_some());
+        let snapshots = table.snapshots.filter(|_| raw_state.sources.have_later_copy());
         Self {
             raw_id: raw.id().to_owned(),
             raw_edition: raw_state.edition,

@@ -5,7 +5,7 @@
 //! is the earlier row, the insert has already replaced it, and the delete must not take the new one. If it is both,
 //! one of the two is left, provided that they can have been live together: in one transaction, with no cut between.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use super::fold::{Log, RowId};
 use crate::change::{Op, position};
@@ -22,16 +22,16 @@ pub fn remove_overtaken_deletes(log: &impl Log, sorted: &mut Vec<RowId>, key_col
     let (mut keys, mut overtaken) = (vec![Occupant::default(); log.keys()], HashSet::new());
     let is_same = |a: RowId, b: RowId| (0..log.columns()).all(|column| log.value(a, column) == log.value(b, column));
     let has_image = |id: RowId| (0..log.columns()).filter_map(|column| log.value(id, column)).count() > key_columns;
-    let mut last_cut = "";
+    let mut last_cuts = HashMap::new();
     for &id in sorted.iter() {
         let event = log.event(id);
         if event.op == Op::Truncate {
-            last_cut = event.position;
+            last_cuts.insert(log.shard(id), event.position);
         }
         let Some(key) = keys.get_mut(event.key).filter(|_| event.op != Op::Truncate) else { continue };
         let is_whole = |row: RowId| log.event(row).unsent.is_empty();
         let were_live_together = |row: RowId, displaced: RowId| {
-            log.event(displaced).position >= last_cut
+            last_cuts.get(log.shard(id)).is_none_or(|cut| log.event(displaced).position >= *cut)
                 && position::start_of_transaction(log.event(row).position)
                     == position::start_of_transaction(event.position)
         };

@@ -10,10 +10,12 @@ use super::events::Events;
 use super::fold::{self, Event, Log, Repeats, RowId};
 use super::recall::{Bounds, Halves, Recall};
 use super::shape::Shape;
+use super::state::Applied;
 use super::swaps;
 use crate::Result;
 use crate::change::key::Print;
 use crate::change::{Op, position};
+use crate::config::Origins;
 use crate::lake::index::Found;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,7 +33,7 @@ pub enum Course {
 pub struct Triage<'a> {
     pub shape: &'a Shape,
     pub applied: Recall<'a>,
-    pub last_cut: Option<&'a (String, i64)>,
+    pub bookmark: &'a Applied,
     pub prints: &'a [Print],
     /// The keys' rows in the table.
     pub stored: &'a [Found],
@@ -67,10 +69,13 @@ impl Triage<'_> {
             }
         }
         let keyed = || order.iter().map(|&id| events.event(id)).filter(|event| event.op != Op::Truncate);
-        if let Some((position, time)) = self.last_cut {
-            let under = keyed()
-                .filter(|event| event.position <= position.as_str() || (self.shape.is_history && event.time < *time));
-            under.for_each(|event| courses[event.key] = Course::Refold);
+        if self.bookmark.has_cuts() {
+            let under = order.iter().filter(|&&id| self.is_under_cut(events, id));
+            under.for_each(|&id| courses[events.event(id).key] = Course::Refold);
+        }
+        // Only a key's past says whether its row is still in the partition that a delete is from.
+        if self.shape.origins == Origins::Partitions {
+            keyed().filter(|event| event.op == Op::Delete).for_each(|event| courses[event.key] = Course::Refold);
         }
         // A key change whose other half is already applied ties this key to that one's past.
         if self.applied.may_have_partial_rows() || keyed().any(|event| event.is_partial_insert()) {
@@ -83,6 +88,15 @@ impl Triage<'_> {
             order.retain(|&id| courses.get(events.event(id).key).is_none_or(|course| course.folds_now()));
         }
         Ok((courses, order))
+    }
+
+    /// Whether a keyed event lies below a cut of its own log that has been applied.
+    fn is_under_cut(&self, events: &Events<'_>, id: RowId) -> bool {
+        let (event, marks) = (events.event(id), self.bookmark.marks_of(events.shard(id)));
+        let last_cut = marks.and_then(|marks| marks.last_cut.as_ref()).filter(|_| event.op != Op::Truncate);
+        last_cut.is_some_and(|(position, time)| {
+            event.position <= position.as_str() || (self.shape.is_history && event.time < *time)
+        })
     }
 
     fn recall_overlap(&self, events: &mut Events<'_>, new: &[RowId]) -> Result<Range<RowId>> {
@@ -103,7 +117,7 @@ impl Triage<'_> {
             return Ok(0..0);
         }
         // While nothing has been deleted, as in a first load, only a key with a row has a past.
-        let mut has_past = vec![self.last_cut.is_some() || self.applied.may_have_deletes(); self.prints.len()];
+        let mut has_past = vec![self.bookmark.has_cuts() || self.applied.may_have_deletes(); self.prints.len()];
         self.stored.iter().flat_map(|found| &found.keys).for_each(|&key| has_past[key as usize] = true);
         if !has_past.contains(&true) {
             return Ok(0..0);

@@ -14,6 +14,7 @@ use super::template::Template;
 use crate::Result;
 use crate::change::columns::{self as ours, quoted};
 use crate::change::{types, unsent};
+use crate::config::Origins;
 use crate::ingest::comparable::{Comparable, misfit_column};
 use crate::lake::Table;
 use crate::merge::{Applied, Shape};
@@ -110,15 +111,18 @@ async fn replay(raw: &Table, stored: &Table, shape: &Shape, means: &Means, in_fu
     };
     let own: Vec<String> =
         shape.file_schema.fields().iter().skip(fields.len()).map(|field| field.name().clone()).collect();
-    let others = (0..fields.len()).filter(|place| !is_key(place)).map(|place| quoted(fields[place].name()));
+    let others = (0..fields.len()).filter(|place| !is_key(place) && shape.source_column() != Some(*place));
+    let others = others.map(|place| quoted(fields[place].name()));
     let others: String = others.map(|name| format!("WHEN {name} IS NOT NULL THEN true ")).collect();
     let has_image = format!("CASE WHEN _op <> 'd' THEN false {others}ELSE false END");
     let last_arrival = Applied::of(stored)?.arrival;
+    let source_if = |applies: bool| applies.then(|| "source_table".to_owned());
+    let source = if shape.origins.are_several() { "coalesce(_source_table, '') AS source_table, " } else { "" };
     check
         .view(
             "received",
             &format!(
-                "SELECT {}{}, {has_image} AS has_image FROM raw WHERE _arrival <= {last_arrival}",
+                "SELECT {}{}, {source}{has_image} AS has_image FROM raw WHERE _arrival <= {last_arrival}",
                 values(raw, true),
                 [ours::OP, ours::POSITION, ours::CHANGED_AT, ours::ARRIVAL, ours::LSN, ours::CLEARS_BELOW].join(", ")
             ),
@@ -136,12 +140,17 @@ async fn replay(raw: &Table, stored: &Table, shape: &Shape, means: &Means, in_fu
         .with_list("row", with_digests(&is_key, if shape.is_history { &[ours::POSITION] } else { &[] }))
         .with_list("printed", with_digests(&|place| !is_key(place), &[]))
         .with_list("plain", own)
+        .with_list("source", source_if(shape.origins.are_several()))
+        .with_list("shard", source_if(shape.origins == Origins::Shards))
         .with("stand_in", stand_in)
         .with("soft_deletes", shape.soft_deletes)
         .with("applies_truncates", shape.applies_truncates)
         .with("applies_snapshot_ends", shape.applies_snapshot_ends);
     check.step(include_str!("../../sql/verify/events.sql")).await?;
     // These steps change nothing in a table that has no use for them, and each costs a sort.
+    if shape.origins == Origins::Partitions {
+        check.step(include_str!("../../sql/verify/moves.sql")).await?;
+    }
     let deletes = "SELECT 1 FROM received WHERE _op = 'd' LIMIT 1";
     if shape.may_swap_keys && check.run(deletes).await?.iter().any(|batch| batch.num_rows() > 0) {
         check.step(include_str!("../../sql/verify/swaps.sql")).await?;

@@ -83,6 +83,15 @@ impl ColumnLog {
         &self.statements
     }
 
+    pub fn has_seen(&self, column: &str) -> bool {
+        self.first_seen.contains_key(column)
+    }
+
+    /// Some feeds do not say which columns their rows have.
+    pub fn may_have_had(&self, column: &str) -> bool {
+        self.first_seen.is_empty() || self.has_seen(column) || self.is_added(column) || self.removal(column).is_some()
+    }
+
     pub fn see_column(&mut self, column: &str, at: Moment, default: Option<OldValue>) {
         if self.first_seen.get(column).is_none_or(|(first, _)| at.position < first.position) {
             self.first_seen.insert(column.to_owned(), (at, default));

@@ -39,6 +39,15 @@ pub struct FeedMemory {
     pub unexplained_tombstone: Option<Error>,
 }
 
+impl FeedMemory {
+    /// Exchanges what is true of the whole feed, which its source tables take turns to hold.
+    pub fn swap_shared(&mut self, other: &mut Self) {
+        std::mem::swap(&mut self.open_transaction, &mut other.open_transaction);
+        std::mem::swap(&mut self.spellings, &mut other.spellings);
+        std::mem::swap(&mut self.unexplained_tombstone, &mut other.unexplained_tombstone);
+    }
+}
+
 #[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Transaction {

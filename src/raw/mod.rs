@@ -9,6 +9,7 @@ mod floor;
 pub mod mask;
 mod roles;
 mod settings;
+pub mod source_table;
 pub mod spelling;
 mod state;
 pub mod timeline;
@@ -20,7 +21,7 @@ use arrow::datatypes::{Field, Schema, SchemaRef};
 use rayon::prelude::*;
 
 pub use self::feed_memory::FeedMemory;
-pub use self::floor::{Floor, highest_event};
+pub use self::floor::{Floor, highest_events};
 pub use self::roles::ROLES;
 pub use self::settings::Settings;
 pub use self::state::{ARRIVALS, RawState, source_fields};

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::mask::{self, Masker};
 use crate::change::columns::folded;
 use crate::change::time;
-use crate::config::{SourceConfig, TableConfig};
+use crate::config::{SourceConfig, SourceTables, TableConfig};
 use crate::{Error, Result};
 
 /// The settings that shaped a table, by name. Those left at their defaults are not recorded, so a
@@ -40,7 +40,7 @@ impl Settings {
             ("time", json!(source.time.as_deref().map(folded))),
             ("epochs", unless_empty(source.epochs.iter().copied().map(time::display).collect())),
             ("key", json!(table.key.as_deref().map(ids))),
-            ("from", json!(table.from.as_ref().map(|from| from.to_lowercase()))),
+            ("from", json!(table.from.as_ref().map(SourceTables::recorded))),
             ("rename", table.rename.keys().map(|old| (folded(old), json!(table.column_id(old)))).collect()),
             ("exclude", unless_empty(BTreeSet::from_iter(ids(&table.exclude)).into_iter().collect())),
             ("mask", table.mask.iter().map(|(name, mask)| (table.column_id(name), json!(mask))).collect()),

@@ -5,9 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use arrow::datatypes::{FieldRef, Schema};
 use serde::{Deserialize, Serialize};
 
-use super::column_log::ColumnLog;
-use super::timeline::Timeline;
-use super::{FeedMemory, Settings};
+use super::Settings;
+use super::source_table::Sources;
 use crate::Result;
 use crate::change::columns::{self, folded};
 use crate::config::TableConfig;
@@ -27,7 +26,7 @@ pub struct RawState {
     pub last_arrival: i64,
     /// As the config or the feed spells it.
     pub key: Option<Vec<String>>,
-    /// The source table that the events came from.
+    /// The source table that the events came from, unless `from` names several.
     pub origin: Option<String>,
     /// The columns that no schema gives a type.
     pub inferred: BTreeMap<String, Evidence>,
@@ -39,16 +38,13 @@ pub struct RawState {
     pub has_whole_rows: bool,
     /// Some events came with no time, and were given the time of ingest.
     pub has_ingest_times: bool,
-    #[serde(alias = "snapshots")]
-    pub timeline: Timeline,
-    pub columns: ColumnLog,
     /// In the format `snapshot`, the `time` column has differed from row to row, so it does not date a file.
     pub has_row_times: bool,
     /// Why the table may differ from its source in ways that only a resync can mend.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub needs_copy: Option<String>,
     #[serde(flatten)]
-    pub feed: FeedMemory,
+    pub sources: Sources,
     /// Values have been hidden, and old files may still hold them.
     pub must_scrub: bool,
 }

@@ -5,6 +5,7 @@
 //! them again whenever a late event changes the answer.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, StringArray, StringBuilder};
@@ -14,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::copies::{Copies, FullCopy};
 use super::failover::{Logs, Restart, started_again};
+use super::source_table::{Names, in_source_table};
 use super::{column, with_columns};
 use crate::change::columns::{CHANGED_AT, CLEARS_BELOW, OP, POSITION, SNAPSHOT};
 use crate::change::position::{self, Phase, RESTARTS_MAX};
@@ -33,7 +35,7 @@ pub struct Timeline {
     #[serde(flatten)]
     pub copies: Copies,
     #[serde(skip_serializing_if = "Logs::is_empty")]
-    logs: Logs,
+    pub logs: Logs,
     /// The times from which a resync found that the log's ids had started again.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub resets: Vec<i64>,
@@ -43,6 +45,12 @@ pub struct Timeline {
 pub struct Placement {
     restarts: Vec<Restart>,
     later_copies: Vec<FullCopy>,
+}
+
+/// The placement of each of a table's source tables.
+pub struct Placements {
+    pub(super) named: BTreeMap<String, Placement>,
+    pub(super) unnamed: Placement,
 }
 
 /// The `_snapshot` of an event in a copy that came with this position.
@@ -55,19 +63,28 @@ pub fn row_of_resync(given: &str, floor_time: i64) -> String {
     format!("{RESYNC}{floor_time} {given}")
 }
 
+fn is_change(changes: &Changes, row: usize) -> bool {
+    changes.marks[row] == Mark::None && changes.ops[row] != Op::Read
+}
+
+pub fn observe_writers(logs: &mut Logs, changes: &Changes) {
+    let (given, times) = (&changes.positions, changes.times.values());
+    if changes.writers.null_count() < changes.len() {
+        let written = changes.writers.iter().enumerate().filter(|(row, _)| is_change(changes, *row));
+        logs.see(written.filter_map(|(row, id)| Some((id?, position::fields(given.value(row)), times[row]))));
+    }
+}
+
 impl Timeline {
     /// Takes note of changes that have all their positions and times, and returns their `_snapshot` column.
     pub fn observe(&mut self, changes: &Changes, batch: i64) -> StringArray {
         let (given, times) = (&changes.positions, changes.times.values());
-        let is_change = |row: &usize| changes.marks[*row] == Mark::None && changes.ops[*row] != Op::Read;
-        let points = (0..changes.len()).filter(is_change).map(|row| (times[row], given.value(row)));
+        let points =
+            (0..changes.len()).filter(|&row| is_change(changes, row)).map(|row| (times[row], given.value(row)));
         for (time, given) in points.clone().min().into_iter().chain(points.max()) {
             self.copies.see_change(given, time);
         }
-        if changes.writers.null_count() < changes.len() {
-            let written = changes.writers.iter().enumerate().filter(|(row, _)| is_change(row));
-            self.logs.see(written.filter_map(|(row, id)| Some((id?, position::fields(given.value(row)), times[row]))));
-        }
+        observe_writers(&mut self.logs, changes);
         let mut said = StringBuilder::new();
         let has_marks = changes.marks.iter().any(|mark| *mark != Mark::None);
         for (row, mark) in changes.marks.iter().enumerate().filter(|_| has_marks) {
@@ -99,9 +116,9 @@ impl Timeline {
         !self.logs.is_empty()
     }
 
-    /// `epochs` are the source's own.
-    pub fn placement(&self, epochs: &[i64]) -> Result<Placement> {
-        let mut restarts = self.logs.restarts(epochs)?;
+    /// `epochs` are the source's own. `shared` takes the place of what this source table alone has shown of its servers.
+    pub(super) fn placement(&self, epochs: &[i64], shared: Option<&Logs>) -> Result<Placement> {
+        let mut restarts = shared.unwrap_or(&self.logs).restarts(epochs)?;
         restarts.extend(epochs.iter().chain(&self.resets).copied().map(Restart::at));
         if restarts.len() > RESTARTS_MAX {
             return Err(Error::stopped(format!("the log has started again over {RESTARTS_MAX} times"))
@@ -113,7 +130,7 @@ impl Timeline {
 
 impl Placement {
     /// Whether it gives every event that both know of the same position as `earlier` does.
-    pub fn agrees_with(&self, earlier: &Self) -> bool {
+    fn agrees_with(&self, earlier: &Self) -> bool {
         let is_same = |(a, b): (&FullCopy, &FullCopy)| (&a.position, a.time) == (&b.position, b.time);
         self.restarts == earlier.restarts
             && self.later_copies.len() == earlier.later_copies.len()
@@ -121,7 +138,7 @@ impl Placement {
     }
 
     /// Fails if a copy would lose to a change that is clearly older, as it does when it is of a new server.
-    pub fn check(&self) -> Result<()> {
+    fn check(&self) -> Result<()> {
         for copy in &self.later_copies {
             let own = self.position(&copy.position, Some(&row_of_copy(&copy.position)), copy.time).into_owned();
             if let Some((time, _)) =
@@ -169,18 +186,36 @@ impl Placement {
         let place = |(row, said)| self.position(given.value(row), said, times[row]);
         StringArray::from_iter_values(said.iter().enumerate().map(place))
     }
+}
+
+impl Placements {
+    pub fn of(&self, source_table: &str) -> &Placement {
+        self.named.get(source_table).unwrap_or(&self.unnamed)
+    }
+
+    /// A source table that `earlier` lacks has had no event placed yet.
+    pub fn agree_with(&self, earlier: &Self) -> bool {
+        self.unnamed.agrees_with(&earlier.unnamed)
+            && earlier.named.iter().all(|(name, earlier)| self.of(name).agrees_with(earlier))
+    }
+
+    pub fn check(&self) -> Result<()> {
+        self.named.iter().try_for_each(|(name, own)| own.check().map_err(|error| in_source_table(error, name)))?;
+        self.unnamed.check()
+    }
 
     /// Stored events, placed again.
     pub fn apply(&self, events: &RecordBatch) -> Result<RecordBatch> {
         let text = |name| column(events, name).map(|array| array.as_string::<i32>());
         let (stored, said, floors, ops) = (text(POSITION)?, text(SNAPSHOT)?, text(CLEARS_BELOW)?, text(OP)?);
         let times = column(events, CHANGED_AT)?.as_primitive::<TimestampMicrosecondType>().values();
-        let place = |(row, said)| self.position(stored.value(row), said, times[row]);
+        let names = Names::of(events);
+        let place = |(row, said)| self.of(names.get(row)).position(stored.value(row), said, times[row]);
         let positions = StringArray::from_iter_values(said.iter().enumerate().map(place));
         // In format version 1, a row of the copy carries its end.
         let floors = floors.iter().enumerate().map(|(row, floor)| match floor? {
             floor if floor == stored.value(row) || !position::is_snapshot(floor) => Some(positions.value(row).into()),
-            floor => Some(self.in_epoch(floor.into(), times[row])),
+            floor => Some(self.of(names.get(row)).in_epoch(floor.into(), times[row])),
         });
         let floors: StringArray = floors.collect();
         // A copy that has turned out to be a part of the first has no end.

@@ -13,6 +13,7 @@ mod live;
 mod operations;
 mod recovery;
 mod resync;
+mod shards;
 mod snapshots;
 mod support;
 mod tables;

@@ -16,17 +16,17 @@ use crate::error::suggest;
 use crate::format::Changes;
 use crate::lake::{DataFile, Fragment};
 use crate::raw;
+use crate::raw::source_table::is_within;
 use crate::{Error, Result};
 
 impl Sink<'_> {
     /// Checks that these events are of the same source table, with the same key, as those before.
     pub(super) fn identify(&mut self, changes: &Changes) -> Result<()> {
-        if let Some(origin) = &changes.origin {
+        if let Some(origin) = changes.origin.as_ref().filter(|_| !self.origins.are_several()) {
             let known = self.state.origin.get_or_insert_with(|| origin.to_string());
-            let within = |long: &str, short: &str| format!(".{long}").ends_with(&format!(".{short}"));
-            if !within(known, origin) && !within(origin, known) {
+            if !is_within(known, origin) && !is_within(origin, known) {
                 return Err(Error::stopped(format!("both `{known}` and `{origin}` match this table"))
-                    .hint(format!("choose one with `from = \"{known}\"`")));
+                    .hint(format!("choose one with `from = \"{known}\"`, or list both there")));
             }
         }
         match (&self.state.key, &changes.key) {
@@ -82,8 +82,9 @@ impl Sink<'_> {
 
     /// A misspelt mask would let the real column through, so this comes before anything is written.
     pub(super) fn check_hidden_columns(&self) -> Result<()> {
-        let only_keys =
-            self.columns.iter().all(|field| self.table.lists(self.state.key.iter().flatten(), field.name()));
+        let is_key =
+            |name| self.table.lists(self.state.key.iter().flatten(), name) || self.table.is_source_column(name);
+        let only_keys = self.columns.iter().all(|field| is_key(field.name()));
         if only_keys && !self.state.has_whole_rows {
             return Ok(());
         }

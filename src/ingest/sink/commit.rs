@@ -8,40 +8,50 @@ use arrow::compute::filter_record_batch;
 use arrow::datatypes::Int64Type;
 
 use super::Sink;
-use crate::change::columns::{ARRIVAL, CHANGED_AT, CLEARS_BELOW, INPUT, LINE, OP, POSITION, SNAPSHOT};
+use crate::change::columns::{
+    ARRIVAL, CHANGED_AT, CLEARS_BELOW, INPUT, LINE, OP, POSITION, SNAPSHOT, SOURCE_TABLE, folded,
+};
 use crate::ingest::columns::Columns;
 use crate::ingest::{Ingested, amend, neighbours};
 use crate::lake::Table;
-use crate::raw::column_log::{Action, Amend, OldValue};
+use crate::raw::column_log::{Amend, OldValue};
 use crate::raw::{self, ARRIVALS, RawState, column, drift};
 use crate::source::CutLine;
 use crate::{Error, ErrorKind, Result};
 
 impl Sink<'_> {
     pub(in crate::ingest) fn commit(mut self) -> Result<Ingested> {
-        neighbours::end_run(&mut self.state.feed, self.table, self.source)?;
+        for (_, own) in self.state.sources.iter_mut() {
+            neighbours::end_run(&mut own.feed, self.table, self.source)?;
+        }
         if self.state.has_whole_rows {
             self.check_named_columns()?;
         }
         self.end_copies();
+        self.empty_dropped_databases();
         self.write(true)?;
         if self.staging.events == 0 && !self.has_news && !self.must_read_again && !self.staging.must_place_again {
             return Ok(Ingested { raw: self.base, events: 0 });
         }
         let was = RawState::of(&self.base)?;
         // A rename may have come before the first row that has its column.
-        for statement in self.state.columns.statements() {
-            if let Action::RenameTo(new) = &statement.action {
-                self.columns.admit_from(&statement.column, new)?;
-            }
+        for (old, new) in self.state.sources.renames() {
+            self.columns.admit_from(old, new)?;
         }
         self.prepare_to_write()?;
         if self.must_read_again {
             return Err(self.commit_types(was)?);
         }
-        self.staging.placement.check()?;
-        let has_changed = self.take_back_cut_lines()? | self.place_again()? | self.amend(&was)?;
-        if has_changed {
+        self.staging.placements.check()?;
+        let mut has_changed = self.take_back_cut_lines()? | self.place_again()?;
+        for name in self.state.sources.iter().map(|(name, _)| name.to_owned()).collect::<Vec<_>>() {
+            has_changed |= self.amend(&name, &was)?;
+        }
+        // A late source table may still have a column that the current table has let go of.
+        let is_back = |id: String| was.sources.removal(&id).is_some() && self.state.sources.removal(&id).is_none();
+        if has_changed
+            || (self.origins.are_several() && self.columns.iter().map(|known| folded(known.name())).any(is_back))
+        {
             self.state.edition = self.base.next_version();
         }
         self.state.last_arrival = self.staging.last_arrival;
@@ -53,9 +63,9 @@ impl Sink<'_> {
     /// Commits the columns and no event. The error that it returns has the run read its input again.
     fn commit_types(mut self, was: RawState) -> Result<Error> {
         let (settings, has_row_times) = (self.state.settings, self.state.has_row_times);
-        let mut columns = was.columns.clone();
-        columns.expect_columns_of(&self.state.columns);
-        (self.state, self.draft) = (RawState { settings, has_row_times, columns, ..was.clone() }, self.base.draft()?);
+        let mut sources = was.sources.clone();
+        sources.unnamed.columns.expect_columns_of(&self.state.sources.unnamed.columns);
+        (self.state, self.draft) = (RawState { settings, has_row_times, sources, ..was.clone() }, self.base.draft()?);
         self.staging.columns = Columns::of(self.base.schema(), &was.inferred);
         self.evolve()?;
         let place = self.save(&was)?.locate();
@@ -112,22 +122,25 @@ impl Sink<'_> {
     /// Moves the events that a late snapshot, or news of a failover, has shown to belong elsewhere.
     fn place_again(&mut self) -> Result<bool> {
         let files = self.draft.files_where(|_| self.staging.must_place_again);
-        let (judged, schema) =
-            (raw::schema_of(&[OP, POSITION, CHANGED_AT, CLEARS_BELOW, SNAPSHOT]), self.typed_schema());
-        let placement = &self.staging.placement;
-        raw::revise(&mut self.draft, files, &judged, &schema, self.state.last_arrival, |events| placement.apply(events))
+        let judged = [OP, POSITION, CHANGED_AT, CLEARS_BELOW, SNAPSHOT, SOURCE_TABLE];
+        let judged = raw::schema_of(&judged[..5 + usize::from(self.origins.are_several())]);
+        let (placements, schema) = (&self.staging.placements, self.typed_schema());
+        raw::revise(&mut self.draft, files, &judged, &schema, self.state.last_arrival, |events| {
+            placements.apply(events)
+        })
     }
 
-    /// Gives old events what the source's DDL has given their rows.
-    fn amend(&mut self, was: &RawState) -> Result<bool> {
-        let (made, mut has_changed) = (was.columns.amendments(), false);
+    /// Gives old events what one source table's DDL has given their rows.
+    fn amend(&mut self, name: &str, was: &RawState) -> Result<bool> {
+        let (made, mut has_changed) = (was.sources.get(name).columns.amendments(), false);
         let (schema, stored_up_to) = (self.typed_schema(), self.state.last_arrival);
         // Each builds on those before it, so all that follow a new one are made again.
         let mut is_new = self.staging.must_place_again;
-        for amendment in self.state.columns.amendments() {
-            let Some(step) = amend::Step::of(&amendment, &self.columns, self.source.zone()) else {
+        for amendment in self.state.sources.get(name).columns.amendments() {
+            let reach = self.state.sources.reach_of(name, &amendment);
+            let Some(step) = amend::Step::of(&amendment, reach, &self.columns, self.source.zone()) else {
                 if let Amend::Fill(OldValue::Text(_)) = amendment.change {
-                    self.state.columns.forget_old_value(&amendment.column);
+                    self.state.sources.get_mut(name).columns.forget_old_value(&amendment.column);
                 }
                 continue;
             };

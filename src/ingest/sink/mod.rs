@@ -3,6 +3,7 @@
 mod checks;
 mod commit;
 mod schema;
+mod sources;
 mod staging;
 mod whole;
 
@@ -10,24 +11,26 @@ use std::sync::Arc;
 
 use arrow::array::{Array, Int64Array, StringArray};
 
+use self::sources::at_first_line;
 use self::staging::Staging;
 use self::whole::Whole;
 use super::Role;
 use super::columns::Columns;
-use super::neighbours::{self, Scene};
 use super::piece::{Piece, by_arrival};
 use super::prepare::{Plan, Prepared};
+use super::presence::Presence;
 use super::quarantine::Place;
-use crate::Result;
 use crate::change::Op;
 use crate::change::position::{self, Phase, Position, Step};
-use crate::config::{SourceConfig, TableConfig};
+use crate::config::{Origins, SourceConfig, TableConfig};
 use crate::format::{Changes, Format, Mark, SnapshotRow, Stamp};
 use crate::lake::{Draft, Table};
 use crate::raw::feed_memory::Stream;
 use crate::raw::mask::Masker;
-use crate::raw::{self, ARRIVALS, RawState, Settings, timeline};
+use crate::raw::source_table::database_of;
+use crate::raw::{self, ARRIVALS, Floor, RawState, Settings, timeline};
 use crate::source::{CutLine, Input, Reader};
+use crate::{Error, Result};
 
 /// Fewer rows than this wait for more, unless memory is short.
 const WRITE_FROM_ROWS: usize = 16_384;
@@ -35,6 +38,7 @@ const WRITE_FROM_ROWS: usize = 16_384;
 pub struct Sink<'a> {
     pub table: &'a TableConfig,
     source: &'a SourceConfig,
+    origins: Origins,
     masker: Masker,
     base: Table,
     draft: Draft,
@@ -49,8 +53,8 @@ pub struct Sink<'a> {
     /// This run has learnt a type too late for the rows that it has taken in. It reads on only to learn the rest.
     must_read_again: bool,
     whole: Option<Whole>,
-    /// For each of this run's change files, when it was written and its highest position.
-    change_files: Vec<(Option<i64>, String)>,
+    /// For each of this run's change files, its source table, when it was written and its highest position.
+    change_files: Vec<(String, Option<i64>, String)>,
     /// The input that last had a row of a full copy.
     copy_input: Option<Arc<Input>>,
     pub(super) cut_lines: Vec<CutLine>,
@@ -59,6 +63,11 @@ pub struct Sink<'a> {
 impl<'a> Sink<'a> {
     pub fn open(table: &'a TableConfig, source: &'a SourceConfig, raw: Table) -> Result<Self> {
         let (mut state, settings) = (RawState::of(&raw)?, Settings::of_raw(table, source)?);
+        if table.origins().are_several() && source.has_whole_files() {
+            return Err(Error::config("`from` names several source tables, and a `snapshot` is of one").hint(
+                "take `from` out; for shards, put a column or a `name=value` folder that tells them apart in `key`",
+            ));
+        }
         if state.last_arrival > 0 {
             settings.check_against(&state.settings, &table.name)?;
         }
@@ -70,10 +79,11 @@ impl<'a> Sink<'a> {
         let columns = Columns::of(raw.schema(), &state.inferred);
         let staging = Staging::new(&raw, columns.clone(), &state, source)?;
         // `epochs` may have changed.
-        let has_news = state.columns.place_again(&staging.placement);
+        let has_news = state.sources.place_columns_again(&staging.placements);
         Ok(Self {
             table,
             source,
+            origins: table.origins(),
             masker: Masker::of(table)?,
             draft: raw.draft()?,
             staging,
@@ -97,10 +107,13 @@ impl<'a> Sink<'a> {
     }
 
     pub(super) fn plan(&self) -> Plan<'a> {
-        let has_key = self.state.key.iter().flatten().any(|name| self.has_column(name));
+        let mut key = self.state.key.clone();
+        key.iter_mut().for_each(|key| key.retain(|name| !self.table.is_source_column(name)));
+        let has_key = key.iter().flatten().any(|name| self.has_column(name));
         let plan = Plan::new(self.table, self.source, self.masker.clone());
-        let (origin, channel) = (self.state.origin.clone(), self.state.feed.stream.as_ref().map(Stream::channel));
-        Plan { key: self.state.key.clone(), origin, channel, has_key, columns: self.columns.clone(), ..plan }
+        let (origin, channel) =
+            (self.state.origin.clone(), self.state.sources.unnamed.feed.stream.as_ref().map(Stream::channel));
+        Plan { key, origin, channel, has_key, columns: self.columns.clone(), ..plan }
     }
 
     fn has_column(&self, name: &str) -> bool {
@@ -118,14 +131,15 @@ impl<'a> Sink<'a> {
     }
 
     pub(super) fn take_in(&mut self, mut prepared: Prepared, input: &Arc<Input>, role: &Role) -> Result<()> {
-        let (table, source, key) = (self.table, self.source, self.state.key.as_deref());
-        let scene = Scene { input, table, source, key, raw: &self.base, next_arrival: self.next_arrival() };
-        neighbours::complete(&mut prepared.changes, &mut self.state.feed, &scene)?;
+        if self.note_dropped_database(&prepared.changes) {
+            return Ok(());
+        }
+        let names = if *role == Role::Changes { None } else { self.take_names(&mut prepared)? };
+        let name = self.complete(&mut prepared.changes, input, role)?;
         let is_compared = self.source.has_whole_files() && !matches!(role, Role::Initial);
         if is_compared {
             self.open_snapshot(&prepared.changes, input, role)?;
         }
-        let place = format!("{}:{}", input.name, prepared.changes.frame.lines.first().unwrap_or(&1));
         // An empty export still has types, which the text of its later changes would not give.
         if prepared.changes.len() > 0 || matches!(role, Role::Initial) {
             let checked = prepared.presence.check_nothing_is_unhidden(
@@ -136,10 +150,19 @@ impl<'a> Sink<'a> {
             checked.map_err(|(line, error)| error.at(format!("{}:{line}", input.name)))?;
             self.identify(&prepared.changes)
                 .and_then(|()| self.admit(&mut prepared))
-                .map_err(|error| error.at(&place))?;
+                .map_err(|error| at_first_line(error, &prepared.changes, input))?;
         }
         let Prepared { changes, presence, .. } = prepared;
-        let mut piece = Piece::new(changes, input);
+        let dealt = match names {
+            Some(names) => self.deal(&changes, &names).map_err(|error| error.at(&input.name))?,
+            None => vec![(name, changes)],
+        };
+        let mut pieces = dealt.into_iter().map(|(name, changes)| Piece::new(changes, input).of(&name));
+        pieces.try_for_each(|piece| self.queue(piece, &presence, role, is_compared))
+    }
+
+    /// Gives a piece its place in the log, and keeps it for the next write.
+    fn queue(&mut self, mut piece: Piece, presence: &Presence, role: &Role, is_compared: bool) -> Result<()> {
         match role {
             _ if is_compared => {}
             Role::Changes => self.place_changes(&mut piece)?,
@@ -147,11 +170,13 @@ impl<'a> Sink<'a> {
                 as_copy(&mut piece.changes, Position::default().begin(Phase::Export).finish(Step::Snapshot), 0)
             }
             Role::Resync(floor) => {
-                as_copy(&mut piece.changes, &floor.position, floor.taken_at);
-                piece.said = Some(StringArray::new_repeated(floor.said(), piece.changes.len()));
+                let (position, said) = floor.place(self.origins.shard(&piece.source_table));
+                as_copy(&mut piece.changes, &position, floor.taken_at);
+                piece.said = Some(StringArray::new_repeated(said, piece.changes.len()));
             }
         }
-        self.note_columns(&piece.changes, presence, role).map_err(|error| error.at(&place))?;
+        self.note_columns(&piece, presence, role)
+            .map_err(|error| at_first_line(error, &piece.changes, &piece.input))?;
         if piece.changes.len() > 0 && !self.must_read_again {
             let is_dated = self.whole.as_ref().is_some_and(Whole::is_dated);
             self.state.has_ingest_times |= piece.changes.times.null_count() > 0 && !is_dated;
@@ -164,6 +189,7 @@ impl<'a> Sink<'a> {
         for (column, evidence) in changes.frame.columns.iter_mut().zip(evidence) {
             self.must_read_again |= !self.columns.admit(column, *evidence)?;
         }
+        self.admit_source_column()?;
         self.state.excluded.extend(excluded.drain(..));
         let mut rows = changes.ops.iter().zip(&changes.sparse);
         self.state.has_whole_rows |= rows.any(|(op, sparse)| !sparse && !matches!(op, Op::Delete | Op::Truncate));
@@ -171,14 +197,16 @@ impl<'a> Sink<'a> {
     }
 
     /// Completes the positions that depend on earlier input, and tells the timeline what the events say.
-    fn place_changes(&mut self, Piece { changes, input, said, .. }: &mut Piece) -> Result<()> {
+    fn place_changes(&mut self, Piece { changes, input, said, source_table, .. }: &mut Piece) -> Result<()> {
         let is_load = |mark: &Mark| matches!(mark, Mark::SnapshotRow(SnapshotRow { stamp: Stamp::File, .. }));
         let format = Format::of(self.source);
         if changes.marks.first().is_some_and(is_load) {
-            self.place_load_file(changes, input)?;
+            self.place_load_file(changes, input, source_table)?;
         } else if format.has_loads {
-            self.change_files
-                .extend(arrow::compute::max_string(&changes.positions).map(|top| (input.modified, top.into())));
+            self.change_files.extend(
+                arrow::compute::max_string(&changes.positions)
+                    .map(|top| (source_table.clone(), input.modified, top.into())),
+            );
         }
         let has_marks = changes.marks.iter().any(|mark| *mark != Mark::None);
         if has_marks || format.has_loads || format.sends_every_column || changes.writers.null_count() < changes.len() {
@@ -187,7 +215,12 @@ impl<'a> Sink<'a> {
                 self.state.has_ingest_times = true;
                 changes.times = changes.times.iter().map(|time| time.or(Some(self.staging.now_micros))).collect();
             }
-            *said = Some(self.state.timeline.observe(changes, self.staging.batch_id));
+            let sources = &mut self.state.sources;
+            *said = Some(sources.get_mut(source_table).timeline.observe(changes, self.staging.batch_id));
+            if self.origins == Origins::Partitions && changes.writers.null_count() < changes.len() {
+                let shared = sources.database_logs.entry(database_of(source_table).to_owned()).or_default();
+                timeline::observe_writers(shared, changes);
+            }
         }
         if has_marks {
             self.copy_input = Some(input.clone());
@@ -196,12 +229,13 @@ impl<'a> Sink<'a> {
     }
 
     /// A reload outranks the changes of earlier runs, and those of this one that were written before it.
-    fn place_load_file(&mut self, changes: &mut Changes, input: &Arc<Input>) -> Result<()> {
-        let copies = &mut self.state.timeline.copies;
+    fn place_load_file(&mut self, changes: &mut Changes, input: &Arc<Input>, name: &str) -> Result<()> {
+        let copies = &mut self.state.sources.get_mut(name).timeline.copies;
         let starts = input.is_rewritten && self.copy_input.as_ref().is_none_or(|last| !Arc::ptr_eq(last, input));
-        let stored = if starts { raw::highest_event(&self.base)?.map(|(position, _)| position) } else { None };
-        let older =
-            self.change_files.iter().filter(|(written, _)| *written < input.modified).map(|(_, top)| top.clone());
+        let stored = if starts { raw::highest_events(&self.base, !name.is_empty())?.remove(name) } else { None };
+        let stored = stored.map(|(position, _)| position);
+        let older = self.change_files.iter().filter(|(own, written, _)| own == name && *written < input.modified);
+        let older = older.map(|(.., top)| top.clone());
         let start = Position::default().begin(Phase::Stream).finish(Step::Snapshot).to_owned();
         let highest =
             stored.into_iter().chain(older).filter(|top| position::is_in(top, Phase::Stream)).fold(start, Ord::max);
@@ -225,8 +259,7 @@ impl<'a> Sink<'a> {
                     .max_deletes
                     .check(floor.rows.saturating_sub(copied), floor.rows)
                     .map_err(|error| error.at("the copy"))?;
-                let end = Piece::end_of_copy(&floor.position, floor.taken_at, &Arc::new(Input::named("resync")));
-                self.pending.push(Piece { said: Some(vec![floor.said()].into()), ..end });
+                self.end_resync(floor);
             }
             return Ok(());
         }
@@ -236,17 +269,30 @@ impl<'a> Sink<'a> {
             (self.state.needs_copy, self.has_news) = (Some(reason), true);
         }
         if reader.log_restarted(place) {
-            self.state.timeline.resets.extend(raw::newest_time(&self.base).map(|newest| newest + 1));
+            self.state.sources.unnamed.timeline.resets.extend(raw::newest_time(&self.base).map(|newest| newest + 1));
         }
         Ok(())
     }
 
+    /// Appends the event that ends a resync's copy, or one for each shard.
+    fn end_resync(&mut self, floor: &Floor) {
+        let (sources, input) = (&mut self.state.sources, Arc::new(Input::named("resync")));
+        sources.share_a_copy |= self.origins == Origins::Partitions;
+        for (shard, _) in sources.iter().filter(|(name, _)| name.is_empty() != (self.origins == Origins::Shards)) {
+            let (position, said) = floor.place(shard);
+            let end = Piece::cut(&position, floor.taken_at, &input).of(shard);
+            self.pending.push(Piece { said: Some(vec![said].into()), ..end });
+        }
+    }
+
     /// Appends the events that end the feed's own later copies.
     fn end_copies(&mut self) {
-        for copy in self.state.timeline.copies.take_ended() {
-            let input = self.copy_input.clone().unwrap_or_else(|| Arc::new(Input::named("snapshot")));
-            let said = Some(vec![timeline::row_of_copy(&copy.position)].into());
-            self.pending.push(Piece { said, ..Piece::end_of_copy(&copy.position, copy.time, &input) });
+        for (name, own) in self.state.sources.iter_mut() {
+            for copy in own.timeline.copies.take_ended() {
+                let input = self.copy_input.clone().unwrap_or_else(|| Arc::new(Input::named("snapshot")));
+                let said = Some(vec![timeline::row_of_copy(&copy.position)].into());
+                self.pending.push(Piece { said, ..Piece::cut(&copy.position, copy.time, &input).of(name) });
+            }
         }
     }
 

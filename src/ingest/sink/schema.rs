@@ -13,10 +13,11 @@ use crate::change::columns::{self as ours, field, folded};
 use crate::change::position::{Phase, Position, Step};
 use crate::change::types;
 use crate::config::{Deletes, SchemaChanges};
-use crate::format::{Alteration, Changes, Column, ColumnChange, Fill, Format, Values};
+use crate::format::{Alteration, Column, ColumnChange, Fill, Format, Values};
 use crate::ingest::Role;
 use crate::ingest::columns::{self, Columns, Known, lossy};
 use crate::ingest::erased::{self, Erased};
+use crate::ingest::piece::Piece;
 use crate::ingest::presence::{Point, Presence};
 use crate::raw::column_log::{Action, Moment, OldValue, Statement};
 use crate::raw::drift::SchemaChange;
@@ -25,9 +26,9 @@ use crate::{Error, Result};
 
 impl Sink<'_> {
     /// Records which columns these changes have, and what their feed says of them.
-    pub(super) fn note_columns(&mut self, changes: &Changes, presence: Presence, role: &Role) -> Result<()> {
-        let placement = self.state.timeline.placement(&self.source.epochs)?;
-        self.state.columns.place_again(&placement);
+    pub(super) fn note_columns(&mut self, piece: &Piece, presence: &Presence, role: &Role) -> Result<()> {
+        let (changes, name) = (&piece.changes, piece.source_table.as_str());
+        let placement = self.state.sources.placement(name, &self.source.epochs)?;
         let by_arrival =
             Position::default().begin(Phase::Stream).integer(self.next_arrival()).finish(Step::Snapshot).to_owned();
         let (now_micros, copy) =
@@ -36,14 +37,18 @@ impl Sink<'_> {
             let (given, time) = (copy.or(given.as_deref()).unwrap_or(&by_arrival), time.unwrap_or(now_micros));
             Moment { position: placement.position(given, None, time).into_owned(), time: Some(time) }
         };
+        let (log, is_alone) = (&mut self.state.sources.get_mut(name).columns, !self.origins.are_several());
+        log.place_again(&placement);
         let mut has_lost_column = false;
         if let Some((point, present)) = presence.last_row.as_ref().filter(|_| *role != Role::Initial) {
             let (known, present) =
                 (self.columns.iter().map(|known| folded(known.name())), HashSet::<_>::from_iter(present));
-            has_lost_column = self.state.columns.see_whole_row(place(point), known.filter(|id| !present.contains(id)));
+            // A source table has not lost the columns that only the others have.
+            let lacking: Vec<_> = known.filter(|id| !present.contains(id) && (is_alone || log.has_seen(id))).collect();
+            has_lost_column = log.see_whole_row(place(point), lacking.into_iter());
         }
-        if !presence.first_seen.is_empty() && self.state.last_arrival > 0 {
-            self.state.columns.see_stored_columns(source_fields(self.base.schema()).map(|field| folded(field.name())));
+        if is_alone && !presence.first_seen.is_empty() && self.state.last_arrival > 0 {
+            log.see_stored_columns(source_fields(self.base.schema()).map(|field| folded(field.name())));
         }
         for (id, point) in &presence.first_seen {
             let default = changes.alterations.iter().find_map(|Alteration { column, change, .. }| match change {
@@ -56,24 +61,24 @@ impl Sink<'_> {
                 .transpose()?
                 .flatten()
                 .map(|old| if has_lost_column { OldValue::Unknown } else { old });
-            self.state.columns.see_column(id, place(point), default);
+            log.see_column(id, place(point), default);
         }
         if let Some(copy) = copy.filter(|_| Format::of(self.source).sends_every_column) {
             changes
                 .frame
                 .columns
                 .iter()
-                .for_each(|column| self.state.columns.see_column(&folded(&column.name), Moment::at(copy), None));
+                .for_each(|column| log.see_column(&folded(&column.name), Moment::at(copy), None));
         }
         for alteration in &changes.alterations {
             let column = self.table.column_id(&alteration.column);
             let at = place(&(alteration.position.clone(), alteration.time));
             // A statement that may have added the column shows it as an event at that position would.
             if let (ColumnChange::Defaults(fill), Some(_)) = (&alteration.change, &alteration.position) {
-                self.state.columns.see_column(&column, at, old_value(fill)?);
+                self.state.sources.get_mut(name).columns.see_column(&column, at, old_value(fill)?);
                 self.has_news = true;
             } else if let Some(action) = self.follow(alteration)? {
-                self.state.columns.see_statement(Statement { at, column, action });
+                self.state.sources.get_mut(name).columns.see_statement(Statement { at, column, action });
                 self.has_news = true;
             }
         }
@@ -134,9 +139,10 @@ impl Sink<'_> {
 
     /// Brings the draft up to date with the columns and the timeline, unless that shows that the run must read again.
     pub(super) fn prepare_to_write(&mut self) -> Result<()> {
-        let placement = self.state.timeline.placement(&self.source.epochs)?;
-        self.staging.must_place_again |= !placement.agrees_with(&self.staging.placement);
-        self.staging.placement = placement;
+        let placements = self.state.sources.placements(&self.source.epochs)?;
+        self.state.sources.place_columns_again(&placements);
+        self.staging.must_place_again |= !placements.agree_with(&self.staging.placements);
+        self.staging.placements = placements;
         let has_written = self.staging.last_arrival > self.state.last_arrival;
         let has_other_type =
             |old: &Known| !old.is_untyped() && self.columns.get(old.name()).is_some_and(|new| new.field != old.field);
@@ -190,24 +196,21 @@ impl Sink<'_> {
             after,
             seen_at,
         };
-        let (old, log) = (Columns::of(self.base.schema(), &was.inferred), &self.state.columns);
+        let (old, sources) = (Columns::of(self.base.schema(), &was.inferred), &self.state.sources);
         if old.iter().next().is_none() {
             return self.columns.iter().take(1).map(|_| entry("created", None, None, None)).collect();
         }
         let type_of =
             |known: &Known| Some(if known.is_json() { "json".to_owned() } else { types::name(known.data_type()) });
-        let is_gone =
-            |state: &RawState, id: &String| state.columns.vanished.contains(id) || state.columns.removal(id).is_some();
         let of_column = |known: &Known| {
             let (id, name) = (folded(known.name()), Some(known.name()));
-            let is_new_name =
-                || log.statements().iter().any(|statement| statement.action == Action::RenameTo(id.clone()));
-            match (old.get(&id), log.removal(&id)) {
-                (_, Some(Action::RenameTo(new))) if was.columns.removal(&id).is_none() => {
+            let is_new_name = || sources.renames().any(|(_, new)| *new == id);
+            match (old.get(&id), sources.removal(&id)) {
+                (_, Some(Action::RenameTo(new))) if was.sources.removal(&id).is_none() => {
                     Some(entry("renamed", name, name.cloned(), self.columns.get(new).map(|new| new.name().clone())))
                 }
                 (None, _) => (!is_new_name()).then(|| entry("added", name, None, type_of(known))),
-                (Some(_), _) if is_gone(&self.state, &id) && !is_gone(was, &id) => {
+                (Some(_), _) if sources.have_lost(&id) && !was.sources.have_lost(&id) => {
                     Some(entry("vanished", name, type_of(known), None))
                 }
                 (Some(old), _) if old.is_fixed && (old.field != known.field || old.is_json() != known.is_json()) => {

@@ -11,7 +11,7 @@ use crate::ingest::erased::Erased;
 use crate::ingest::piece::{Batching, Piece};
 use crate::lake::{Draft, Table, Writer};
 use crate::raw::RawState;
-use crate::raw::timeline::Placement;
+use crate::raw::timeline::Placements;
 
 pub struct Staging {
     /// No other run can commit as this version, so no two batches share a number.
@@ -21,7 +21,7 @@ pub struct Staging {
     pub events: u64,
     /// What the draft's events were written under.
     pub columns: Columns,
-    pub placement: Placement,
+    pub placements: Placements,
     /// Some of them were written under an earlier placement.
     pub must_place_again: bool,
     layout: Option<(SchemaRef, Erased)>,
@@ -38,7 +38,7 @@ impl Staging {
             last_arrival: state.last_arrival,
             events: 0,
             columns,
-            placement: state.timeline.placement(&source.epochs)?,
+            placements: state.sources.placements(&source.epochs)?,
             must_place_again: false,
             layout: None,
             writer: None,
@@ -66,8 +66,8 @@ impl Staging {
             self.events +=
                 if changes.frame.columns.is_empty() && changes.frame.lines == [0] { 0 } else { changes.len() as u64 };
         }
-        let Self { columns, placement, zone, batch_id, now_micros, .. } = &*self;
-        let batching = Batching { columns, placement, zone: *zone, batch_id: *batch_id, now_micros: *now_micros };
+        let Self { columns, placements, zone, batch_id, now_micros, .. } = &*self;
+        let batching = Batching { columns, placements, zone: *zone, batch_id: *batch_id, now_micros: *now_micros };
         let to_batch = |(piece, first_arrival): (Piece, i64)| {
             erased.drop_from(piece.to_batch(first_arrival, &batching).map_err(|error| error.at(&piece.input.name))?)
         };

@@ -211,8 +211,7 @@ impl Comparison {
         table.max_deletes.check(gone.len() as u64, self.before.len() as u64).map_err(|error| error.at(name))?;
         remove(raw, self.stored.places_at(&position, |_| true))?;
         let input = Arc::new(Input::named(name));
-        let record =
-            Piece { is_record: true, ..Piece::end_of_copy(&position_at(*time, Step::Snapshot), *time, &input) };
+        let record = Piece { is_record: true, ..Piece::cut(&position_at(*time, Step::Snapshot), *time, &input) };
         append(raw, &mut self.pieces(&self.stored, &gone, Op::Delete, &self.own).chain([Ok(record)]))
     }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::keys::Basis;
 use super::{Options, Outline, Table, as_seen_from, unused};
 use crate::config::live::{Server, Url};
-use crate::config::{FormatName, SourceConfig, TableConfig};
+use crate::config::{FormatName, SourceConfig, SourceTables, TableConfig};
 use crate::source::live::blind_spots;
 use crate::source::live::database::{Address, LOG, Relation};
 use crate::{Error, Result};
@@ -61,7 +61,11 @@ pub fn outline(server: Server, folder: &Path, options: &Options<'_>) -> Result<O
         ..SourceConfig::default()
     };
     // They are the same for every table, so the first stands for all.
-    let first = TableConfig { name: tables[0].name.clone(), from: tables[0].from.clone(), ..TableConfig::default() };
+    let first = TableConfig {
+        name: tables[0].name.clone(),
+        from: tables[0].from.clone().map(SourceTables::One),
+        ..TableConfig::default()
+    };
     notes.extend(blind_spots(&source, &first));
     if server == Server::Mysql {
         notes.push(

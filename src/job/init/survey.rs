@@ -9,7 +9,7 @@ use indexmap::IndexMap;
 use super::names::Group;
 use super::{Options, WAREHOUSE, exports, groups};
 use crate::change::columns::folded;
-use crate::config::{Config, FormatName, SourceConfig, TableConfig};
+use crate::config::{Config, FormatName, SourceConfig, SourceTables, TableConfig};
 use crate::format::typing::Kind;
 use crate::format::{self, Changes, Decoded, Format, Route, Values};
 use crate::lake::store::Local;
@@ -132,7 +132,8 @@ fn with_flag(error: Error) -> Error {
 
 /// Decodes a chunk for these source tables.
 pub fn decode(chunk: &mut Chunk, format: &Format, source: &SourceConfig, origins: &[String]) -> Result<Decoded> {
-    let table = |origin: &String| TableConfig { from: Some(origin.clone()), ..TableConfig::default() };
+    let table =
+        |origin: &String| TableConfig { from: Some(SourceTables::One(origin.clone())), ..TableConfig::default() };
     let tables: Vec<_> = origins.iter().map(table).collect();
     let routes: Vec<_> = tables.iter().map(Route::new).collect();
     chunk.tables = (0..routes.len()).collect();

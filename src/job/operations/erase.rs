@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{AsArray, RecordBatch};
 use arrow::compute::filter_record_batch;
-use arrow::datatypes::{DataType, Int64Type, SchemaRef};
+use arrow::datatypes::{DataType, FieldRef, Int64Type, SchemaRef};
 use rayon::prelude::*;
 
 use crate::change::columns::ARRIVAL;
@@ -54,7 +54,10 @@ impl Project {
         let is_literal =
             key.fields().iter().all(|field| field.data_type().is_integer() || *field.data_type() == DataType::Utf8);
         let suspect = |record: &str| {
-            !is_literal || values.chunks(key.fields().len()).any(|key| key.iter().all(|part| has_word(record, part)))
+            // A record has the name of its shard in pieces.
+            let has =
+                |(part, field): (&String, &FieldRef)| table.is_source_column(field.name()) || has_word(record, part);
+            !is_literal || values.chunks(key.fields().len()).any(|parts| parts.iter().zip(key.fields()).all(has))
         };
         lake::retry(|| quarantine::forget_records(&self.lake.open(Layer::Rejected, &table.source)?, suspect))
     }
@@ -69,7 +72,8 @@ impl Project {
         };
         Settings::of_raw(table, source)?.check_against(&state.settings, &table.name)?;
         let key = shape.key_of(&raw)?.schema().clone();
-        let keys = erased::parse_keys(values, &key, table, source.zone())?;
+        let keys =
+            erased::parse_keys(&erased::with_full_names(values, &key, table, &state)?, &key, table, source.zone())?;
         // First, since after the commit `maintain` may finish the erasure, and it does not know the keys.
         self.forget_rejects(table, &key, values)?;
         let mut draft = raw.draft()?.keyed_by(&shape.key_names);

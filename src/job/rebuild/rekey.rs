@@ -10,7 +10,7 @@ use futures::TryStreamExt;
 use super::edits::Edits;
 use crate::change::columns::{self as ours, quoted};
 use crate::change::types;
-use crate::config::{NullKeeps, SourceConfig, TableConfig};
+use crate::config::{NullKeeps, Origins, SourceConfig, TableConfig};
 use crate::format::Format;
 use crate::lake::store::wait;
 use crate::lake::{Draft, Table, sized};
@@ -69,7 +69,7 @@ impl Rekey<'_> {
         };
         let null_keeps: Vec<String> =
             source_fields(&schema).map(|field| field.name().clone()).filter(keeps_nulls).collect();
-        let (received, template) = received(raw, &old_key, &key, &null_keeps);
+        let (received, template) = received(raw, &old_key, &key, &null_keeps, table.origins());
         let assuming = |was: OldKey| {
             let mut script = Script::new(&Means { cluster: None, ..self.means.clone() }, &[("raw", raw)])?;
             script.template = template.clone().with("was_unique", was == OldKey::Unique);
@@ -142,20 +142,28 @@ impl Rekey<'_> {
 }
 
 /// The query that the steps start from, and the names that it gives the keys' columns.
-fn received(raw: &Table, old_key: &[String], key: &[String], null_keeps: &[String]) -> (String, Template) {
+fn received(
+    raw: &Table,
+    old_key: &[String],
+    key: &[String],
+    null_keeps: &[String],
+    origins: Origins,
+) -> (String, Template) {
     let aliases = |prefix: &str, names: &[String]| (0..names.len()).map(|place| format!("{prefix}{place}")).collect();
     let (old, new): (Vec<String>, Vec<String>) = (aliases("old", old_key), aliases("new", key));
     let mut columns = vec![format!("concat({}, ':', {}) AS record", ours::INPUT, ours::LINE)];
     columns.extend(
         [ours::OP, ours::POSITION, ours::ARRIVAL, ours::LSN, ours::BATCH_ID, ours::CLEARS_BELOW].map(str::to_owned),
     );
+    let source = origins.are_several().then(|| ours::SOURCE_TABLE.to_owned());
+    columns.extend(source.clone());
     for (name, alias) in old_key.iter().zip(&old).chain(key.iter().zip(&new)) {
         let is_unsent = unsent_test(name, null_keeps.contains(name));
         columns.push(format!("{} AS {alias}, _op <> 'd' AND NOT {is_unsent} AS {alias}_sent", quoted(name)));
     }
     let values: String = source_fields(raw.schema()).map(|field| value_of(raw, field) + ", ").collect();
     let query = format!("SELECT {}, digest_of({values}{}) AS content FROM raw", columns.join(", "), ours::UNSENT);
-    (query, Template::default().with_list("old", old).with_list("new", new))
+    (query, Template::default().with_list("old", old).with_list("new", new).with_list("source", source))
 }
 
 async fn gather_evidence(mut script: Script, received: String) -> Result<(Script, Evidence)> {

@@ -21,7 +21,7 @@ use crate::merge::shape::Shape;
 /// Whole raw rows to replace the partial inserts, known by `_arrival`, that follow deletes of `keys`.
 pub fn heirs(raw: &Table, shape: &Shape, keys: &RecordBatch) -> Result<Vec<RecordBatch>> {
     let key = shape.key_of(raw)?;
-    let recall = Recall { raw, key: &key, last_arrival: i64::MAX };
+    let recall = Recall { raw, shape, key: &key, last_arrival: i64::MAX };
     if !recall.may_have_partial_rows() {
         return Ok(Vec::new());
     }

@@ -7,6 +7,7 @@ mod full_copies;
 mod model;
 mod of_fold;
 mod scenario;
+mod several_sources;
 mod through_storage;
 
 fn seeds(by_default: u64) -> std::ops::Range<u64> {

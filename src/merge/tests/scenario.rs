@@ -21,6 +21,10 @@ impl Scenario {
             applies_truncates: random.u8(..5) > 0,
             snapshots_are_complete: random.u8(..4) > 0,
         };
+        Self::under(rules, random)
+    }
+
+    pub fn under(rules: Rules, random: &mut Rng) -> Self {
         let mut writer = Writer {
             rules,
             keys: random.i64(1..40),

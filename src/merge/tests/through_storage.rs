@@ -80,7 +80,7 @@ fn check(seed: u64, warehouse: &str, settings: &str, prepare: impl Fn(Project) -
     }
 }
 
-fn config(rules: Rules, write: &str, memory: &str, history: bool) -> String {
+pub fn config(rules: Rules, write: &str, memory: &str, history: bool) -> String {
     let either = |flag: bool, yes: &'static str, no: &'static str| if flag { yes } else { no };
     format!(
         "memory = '{memory}'\n[sources.shop]\npath = 'inbox'\n{}\n[tables.orders]\nsource = 'shop'\n\
@@ -94,7 +94,7 @@ fn config(rules: Rules, write: &str, memory: &str, history: bool) -> String {
     )
 }
 
-fn record(change: &Change, rules: Rules, text_keys: bool) -> Value {
+pub fn record(change: &Change, rules: Rules, text_keys: bool) -> Value {
     let [v, big] = change.values.clone().map(|value| value.unwrap_or(Some("__debezium_unavailable_value".to_owned())));
     let id = if text_keys { json!(change.key.to_string()) } else { json!(change.key) };
     let (op, (last_commit, lsn, _)) = (change.op.letter(), change.place);
@@ -111,6 +111,11 @@ fn record(change: &Change, rules: Rules, text_keys: bool) -> Value {
 }
 
 pub fn stored(lake: &Lake) -> Tables {
+    stored_of(lake, None)
+}
+
+/// The rows that have this `_source_table`.
+pub fn stored_of(lake: &Lake, source_table: Option<&str>) -> Tables {
     let rows = |layer| {
         let table = lake.open(layer, "orders").unwrap();
         let batches = table
@@ -129,6 +134,7 @@ pub fn stored(lake: &Lake) -> Tables {
     let key = |row: &RecordBatch| text(row, "id").unwrap().parse().unwrap();
     let values = |row: &RecordBatch| [text(row, "v"), text(row, "big")];
     let is_deleted = |row: &RecordBatch| text(row, "_deleted").is_some_and(|flag| flag == "true");
+    let rows = |layer| rows(layer).filter(|row| text(row, "_source_table").as_deref() == source_table);
     let current = rows(Layer::Current)
         .map(|row| (key(&row), values(&row), seconds(&row, "_changed_at").unwrap(), is_deleted(&row)));
     let history = rows(Layer::History)

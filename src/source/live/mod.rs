@@ -45,7 +45,7 @@ pub fn copy_of(_config: &Config, source: &SourceConfig, table: &TableConfig) -> 
     }
     let polled = source.table.as_ref()?;
     match is_audit(source) {
-        true => Some(format!("table:{}", origin_of(table))),
+        true => table.source_table().map(|origin| format!("table:{origin}")),
         false => (holds_rows(source) || source.has_whole_files()).then(|| format!("table:{polled}")),
     }
 }
@@ -59,7 +59,7 @@ pub fn blind_spots(source: &SourceConfig, table: &TableConfig) -> Vec<String> {
     let (unseen, against) = match cursor {
         _ if is_audit(source) => (
             format!("rows that are deleted from the middle of `{polled}` before they are read look like rollbacks"),
-            format!("table:{}", origin_of(table)),
+            table.source_table().map_or("EXPORT".to_owned(), |origin| format!("table:{origin}")),
         ),
         Some(cursor) if source.op.is_none() => (
             format!("polling sees no delete from `{polled}`, and no update that leaves `{cursor}` as it was"),
@@ -153,8 +153,14 @@ fn is_audit(source: &SourceConfig) -> bool {
 }
 
 /// The database's name for a table that reads an audit log.
-pub fn origin_of(table: &TableConfig) -> &str {
-    table.from.as_ref().unwrap_or(&table.name)
+pub fn origin_of(table: &TableConfig) -> Result<&str> {
+    table.source_table().ok_or_else(|| {
+        Error::config(format!(
+            "[tables.{}] follows a live database's triggers, and `from` names several tables",
+            table.name
+        ))
+        .hint("give each source table a table of its own, and join them with UNION ALL")
+    })
 }
 
 fn is_kafka(source: &SourceConfig) -> bool {

@@ -43,6 +43,7 @@ pub fn read(json: Json<'_>, has_schemas: bool, order: &mut Order, out: &mut Coll
         .collect();
     for (name, effect) in effects(json, &source, Ddl { database, has_schemas }) {
         if let Effect::EmptiesEveryTable = effect {
+            out.drop_database(&name[0], event);
             for name in out.tables_in(&name[0]) {
                 out.for_table([name.as_str()], |out, table| Effect::Empties.apply(event, table, out));
             }

@@ -99,7 +99,7 @@ impl Watch {
     pub fn new(table: &TableConfig, polled: Option<&str>, raw: &Table) -> Result<Self> {
         Ok(Self {
             table: table.clone(),
-            origin: polled.unwrap_or(origin_of(table)).to_owned(),
+            origin: polled.map_or_else(|| origin_of(table), Ok)?.to_owned(),
             known: raw.property(PROPERTY)?,
             exists: raw.exists(),
             is_being_copied: has_live_initial(table) && !raw.property::<bool>(INITIAL)?,
