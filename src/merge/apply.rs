@@ -8,7 +8,8 @@ use rayon::prelude::*;
 
 use super::Counts;
 use super::cuts::{Cut, Cuts};
-use super::events::{Events, Heads};
+use super::events::{Events, Heads, schema_of};
+use super::moves;
 use super::fold::{self, Folded, Log, Prior, RowId};
 use super::output::Output;
 use super::recall::{Bounds, Halves, Recall, read_found};
@@ -20,6 +21,7 @@ use super::triage::{Course, Triage};
 use crate::change::columns::IS_CURRENT;
 use crate::change::key::{self, Key, Print};
 use crate::change::{Op, position, time};
+use crate::config::Origins;
 use crate::lake::index::{Found, Index};
 use crate::lake::{DataFile, Draft, Fragment, Table};
 use crate::progress::Progress;
@@ -167,6 +169,9 @@ impl<'a> Merge<'a> {
             stored: &stored,
         };
         let (courses, order) = triage.run(&mut events, new, cut_ids)?;
+        if self.shape.origins == Origins::Partitions {
+            self.check_partitions(&events, &stored, &prints)?;
+        }
         self.go_forward(events, &order, &prints, &courses, stored, &cuts)?;
         let of_course = |wanted: fn(Course) -> bool| {
             prints
@@ -197,6 +202,25 @@ impl<'a> Merge<'a> {
         }
         self.waiting_cuts = waiting.into_iter().rev().collect();
         due.into_iter().rev().collect()
+    }
+
+    /// Looks at all that raw has of the keys which are in more than one partition.
+    fn check_partitions(&self, slice: &Events<'_>, stored: &[Found], prints: &[Print]) -> Result<()> {
+        let rows = self.open_rows(read_found(self.draft, stored, &schema_of(self.shape, None, self.shape.is_history.then_some(IS_CURRENT).as_slice()))?)?;
+        let names: Vec<Names> = rows.iter().map(|heads| Names::of(&heads.batch)).collect();
+        let of_rows = rows.iter().zip(&names).flat_map(|(heads, names)| {
+            heads.keys.iter().enumerate().map(move |(row, &key)| (key as usize, names.get(row)))
+        });
+        let of_events = (0..slice.len()).map(|id| (slice.event(id).key, slice.source_table(id)));
+        let moved: Vec<Print> = moves::keys_in_several(prints.len(), of_rows.chain(of_events)).iter().map(|&key| prints[key]).collect();
+        if moved.is_empty() {
+            return Ok(());
+        }
+        let (recall, mut events) = (self.recall(self.last_arrival), Events::new(self.shape, moved.len()));
+        let ids = events.add_raw(recall.read(&recall.locate(&moved)?)?)?;
+        let mut order: Vec<RowId> = ids.chain(events.add_cuts(self.cuts.all()?)).collect();
+        fold::sort(&events, &mut order);
+        moves::check_no_key_is_shared(&events, &order)
     }
 
     /// Folds the keys whose stored row, if it is needed at all, stands for their past.

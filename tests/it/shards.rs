@@ -152,6 +152,15 @@ fn a_row_belongs_to_the_partition_that_last_wrote_it() {
 }
 
 #[test]
+fn a_move_between_schemas_waits_for_its_delete() {
+    let sandbox = Sandbox::debezium("from = '*.orders'");
+    sandbox.deliver(&story("live:c(1,a)@1 old:c(1,b)@3"));
+    sandbox.fails(&["sync"], 1, &["deliver its delete"]);
+    play(&sandbox, "live:d(1)@2");
+    assert_eq!(sandbox.sql(ROWS), ["1,b"]);
+}
+
+#[test]
 fn exports_name_each_rows_shard() {
     let sandbox = Sandbox::new(DEBEZIUM, &format!("{SHARDS}\ninitial = 'first.csv'"));
     sandbox.write("first.csv", "_source_table,id,v\neu.orders,1,x\nshop.us.orders,3,y\n");
@@ -188,7 +197,8 @@ fn one_table_becomes_partitions_and_then_shards() {
     sandbox.configure(DEBEZIUM, "from = '*.orders'\nkey = ['id']");
     sandbox.fails(&["sync"], 1, &["`from` changed"]);
     sandbox.run(&["rebuild"]);
-    play(&sandbox, "us:c(1,c)@20");
+    sandbox.deliver(&story("us:c(1,c)@20"));
+    sandbox.fails(&["sync"], 1, &["`shop.eu.orders` and `shop.us.orders` have the same key", "add `_source_table`"]);
     sandbox.configure(DEBEZIUM, SHARDS);
     sandbox.run(&["rebuild"]);
     assert_eq!(sandbox.sql(ROWS), ["1,a", "2,b", "1,c"]);
