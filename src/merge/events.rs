@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, StringArray};
-use arrow::compute::filter_record_batch;
+use arrow::compute::{filter_record_batch, nullif};
 use arrow::datatypes::{Field, Int64Type, Schema, SchemaRef, TimestampMicrosecondType};
 use rayon::prelude::*;
 
@@ -327,11 +327,21 @@ impl<'a> Events<'a> {
         let (fragments, parts): (Vec<_>, Vec<_>) =
             missing.filter_map(|(_, part)| Some((part.fragment.clone()?, part))).unzip();
         parts.into_par_iter().zip(Fragment::read_all(&fragments, &self.shape.values)?).try_for_each(|(part, batch)| {
-            part.bytes = batch.columns().iter().map(ByteColumn::new).collect::<Result<_>>()?;
-            part.values = Some(batch.columns().to_vec());
+            let values = without_dropped(self.shape, &batch)?;
+            part.bytes = values.iter().map(ByteColumn::new).collect::<Result<_>>()?;
+            part.values = Some(values);
             Ok(())
         })
     }
+}
+
+fn without_dropped(shape: &Shape, values: &RecordBatch) -> Result<Vec<ArrayRef>> {
+    let (mut columns, names) = (values.columns().to_vec(), Names::of(values));
+    for (&column, tables) in &shape.dropped_from {
+        let is_dropped = (0..values.num_rows()).map(|row| Some(tables.iter().any(|table| table == names.get(row))));
+        columns[column] = nullif(&columns[column], &is_dropped.collect())?;
+    }
+    Ok(columns)
 }
 
 fn intern(sets: &mut indexmap::IndexSet<Vec<bool>>, lacks: Vec<bool>) -> u32 {

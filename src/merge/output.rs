@@ -139,7 +139,7 @@ impl<'a> Output<'a> {
 
     /// Takes over the raw files that are worth it, and drops their rows from those to be written.
     fn adopt_files(&mut self, draft: &mut Draft, raw: &Table, events: &Events<'_>) -> Result<()> {
-        if !Arc::ptr_eq(&raw.lake().store, &draft.lake().store) {
+        if !Arc::ptr_eq(&raw.lake().store, &draft.lake().store) || !self.shape.dropped_from.is_empty() {
             return Ok(());
         }
         let is_as_sent = |row: &Row| {

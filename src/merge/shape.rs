@@ -1,5 +1,6 @@
 //! A current or history table's columns, and the settings that the fold needs, resolved against raw.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::datatypes::{Field, FieldRef, Schema, SchemaRef};
@@ -32,6 +33,8 @@ pub struct Shape {
     pub tracked: Vec<usize>,
     /// The columns in which an update's null means "unchanged".
     pub null_keeps: Vec<usize>,
+    /// By column, the source tables that have dropped it while others have not. It is null in their current rows.
+    pub dropped_from: BTreeMap<usize, Vec<String>>,
     /// What goes in files: the values, then our own columns.
     #[cfg_attr(feature = "cluster", serde(with = "crate::lake::portable::schema"))]
     pub file_schema: SchemaRef,
@@ -82,7 +85,12 @@ impl Shape {
             NullKeeps::All(all) => *all && !table.lists(&key_names, name),
             NullKeeps::Columns(names) => table.lists(names, name),
         });
+        let dropped = state.sources.partly_dropped().into_iter().filter(|_| !is_history).filter_map(|(id, names)| {
+            let place = typed.iter().position(|field| folded(field.name()) == id && !key_names.contains(field.name()))?;
+            Some((place, names.into_iter().map(str::to_owned).collect()))
+        });
         Ok(Some(Self {
+            dropped_from: dropped.collect(),
             is_history,
             soft_deletes,
             applies_truncates: table.truncates == Truncates::Apply,

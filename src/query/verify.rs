@@ -87,9 +87,20 @@ async fn replay(raw: &Table, stored: &Table, shape: &Shape, means: &Means, in_fu
     // Values are only ever compared, so digests stand for them: two for all those that always travel together.
     let (apart, together): (Vec<usize>, Vec<usize>) =
         (0..fields.len()).partition(|place| in_full || is_key(place) || is_partial(place));
+    let of_event = |place: usize, value: String| match shape.dropped_from.get(&place) {
+        Some(tables) => {
+            let tables: Vec<_> = tables.iter().map(|name| format!("'{}'", name.replace('\'', "''"))).collect();
+            format!("CASE WHEN coalesce(_source_table, '') NOT IN ({}) THEN {value} END", tables.join(", "))
+        }
+        None => value,
+    };
     let values = |table: &Table, are_events: bool| {
+        let value = |place: usize| match value_of(table, &fields[place]) {
+            value if are_events => of_event(place, value),
+            value => value,
+        };
         let own = |place: &usize| {
-            let (value, name) = (value_of(table, &fields[*place]), alias(*place));
+            let (value, name) = (value(*place), alias(*place));
             let is_unsent = || unsent_test(fields[*place].name(), shape.null_keeps.contains(place));
             match (is_key(place), are_events) {
                 (true, _) => format!("{value} AS {name}, "),
@@ -101,7 +112,7 @@ async fn replay(raw: &Table, stored: &Table, shape: &Shape, means: &Means, in_fu
             let places = together.iter().filter(|place| shape.tracked.contains(place) == tracked);
             format!(
                 "digest_of({}true) AS {name}, ",
-                places.map(|&place| value_of(table, &fields[place]) + ", ").collect::<String>()
+                places.map(|&place| value(place) + ", ").collect::<String>()
             )
         };
         apart.iter().map(own).chain([(TRACKED, true), (UNTRACKED, false)].map(shared)).collect::<String>()
@@ -112,7 +123,7 @@ async fn replay(raw: &Table, stored: &Table, shape: &Shape, means: &Means, in_fu
     let own: Vec<String> =
         shape.file_schema.fields().iter().skip(fields.len()).map(|field| field.name().clone()).collect();
     let others = (0..fields.len()).filter(|place| !is_key(place) && shape.source_column() != Some(*place));
-    let others = others.map(|place| quoted(fields[place].name()));
+    let others = others.map(|place| of_event(place, quoted(fields[place].name())));
     let others: String = others.map(|name| format!("WHEN {name} IS NOT NULL THEN true ")).collect();
     let has_image = format!("CASE WHEN _op <> 'd' THEN false {others}ELSE false END");
     let last_arrival = Applied::of(stored)?.arrival;

@@ -1,6 +1,6 @@
 //! What raw knows of each source table. Shards have their own logs, snapshots and DDL, so nothing is shared by default.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use arrow::array::{Array, AsArray, RecordBatch, StringArray};
 use serde::{Deserialize, Serialize};
@@ -168,6 +168,19 @@ impl Sources {
     pub fn have_lost(&self, column: &str) -> bool {
         let mut logs = self.logs_of(column).peekable();
         logs.peek().is_some() && logs.all(|log| log.vanished.contains(column) || log.removal(column).is_some())
+    }
+
+    /// By id, the columns that some source tables have dropped and others still have, with the names of the former.
+    pub fn partly_dropped(&self) -> BTreeMap<&str, BTreeSet<&str>> {
+        let mut dropped = BTreeMap::<_, BTreeSet<_>>::new();
+        for (name, SourceTable { columns, .. }) in &self.named {
+            let named = columns.statements().iter().map(|statement| statement.column.as_str());
+            for column in named.filter(|column| columns.removal(column) == Some(&Action::Drop)) {
+                dropped.entry(column).or_default().insert(name.as_str());
+            }
+        }
+        dropped.retain(|column, _| self.removal(column).is_none());
+        dropped
     }
 
     /// Each rename, as the old and the new id.

@@ -133,6 +133,31 @@ fn ddl_reaches_each_shard_in_its_own_time() {
 }
 
 #[test]
+fn a_column_stays_for_the_shards_that_have_not_dropped_it() {
+    let row = |database, second| insert(database, second, json!({ "id": 1, "v": database }));
+    let log = [row("eu", 1), statement("eu", 2, "ALTER TABLE orders DROP COLUMN v"), row("us", 3)];
+    in_every_order(&log, shards, |sandbox| {
+        assert_eq!(sandbox.sql(ROWS), ["1,", "1,us"]);
+        assert_eq!(sandbox.sql("SELECT v FROM history.orders ORDER BY v"), ["eu", "us"]);
+    });
+}
+
+#[test]
+fn a_tombstone_is_a_delete_from_the_shard_whose_topic_it_is_in() {
+    let message = |shard: &str, is_row: bool| {
+        let row = json!({ "id": 1, "v": shard, "__op": "c", "__db": shard, "__table": "orders" });
+        let payload = is_row.then(|| row.to_string());
+        json!({ "topic": shard, "partition": 0, "offset": 1, "key": "{\"id\":1}", "payload": payload })
+    };
+    let sandbox = shards();
+    sandbox.deliver(&[message("eu", true), message("us", true), message("jp", true), message("eu", false)]);
+    sandbox.run(&["sync"]);
+    sandbox.deliver(&[message("jp", false), message("other", false)]);
+    sandbox.run(&["sync"]);
+    assert_eq!(sandbox.sql(ROWS), ["1,us"]);
+}
+
+#[test]
 fn a_dropped_table_or_database_takes_only_its_own_rows() {
     let row = |database, second| insert(database, second, json!({ "id": 1, "v": database }));
     let log = [
@@ -167,9 +192,9 @@ fn exports_name_each_rows_shard() {
     play(&sandbox, "eu:c(2,a)@900 us:c(1,b)@5");
     assert_eq!(sandbox.sql(ROWS), ["1,x", "2,a", "1,b", "3,y"]);
     sandbox.write("bare.csv", "id,v\n1,x\n");
-    sandbox.fails(&["resync", "--from", "bare.csv"], 1, &["has no `_source_table`"]);
+    sandbox.fails(&["resync", "--table", "orders", "--from", "bare.csv"], 1, &["has no `_source_table`"]);
     sandbox.write("all.csv", "_source_table,id,v\neu.orders,1,p\nus.orders,1,q\n");
-    sandbox.run(&["resync", "--from", "all.csv"]);
+    sandbox.run(&["resync", "--table", "orders", "--from", "all.csv"]);
     assert_eq!(sandbox.sql(ROWS), ["1,p", "1,q"]);
     play(&sandbox, "us:u(1,later)@6 eu:u(1,earlier)@800");
     assert_eq!(sandbox.sql(ROWS), ["1,p", "1,later"]);
@@ -185,7 +210,7 @@ fn a_truncate_stops_at_exported_rows_of_no_known_partition() {
     sandbox.deliver(&story("1:t()@3"));
     sandbox.fails(&["sync"], 1, &["no `_source_table`", "silt resync"]);
     sandbox.write("all.csv", "id,v\n2,y\n");
-    sandbox.run(&["resync", "--from", "all.csv"]);
+    sandbox.run(&["resync", "--table", "orders", "--from", "all.csv"]);
     assert_eq!(sandbox.sql(ROWS), ["2,y"]);
     sandbox.run(&["verify"]);
 }

@@ -9,7 +9,7 @@ use arrow::datatypes::Int64Type;
 
 use super::Sink;
 use crate::change::columns::{
-    ARRIVAL, CHANGED_AT, CLEARS_BELOW, INPUT, LINE, OP, POSITION, SNAPSHOT, SOURCE_TABLE, folded,
+    ARRIVAL, CHANGED_AT, CLEARS_BELOW, INPUT, LINE, OP, POSITION, SNAPSHOT, SOURCE_TABLE,
 };
 use crate::ingest::columns::Columns;
 use crate::ingest::{Ingested, amend, neighbours};
@@ -47,11 +47,8 @@ impl Sink<'_> {
         for name in self.state.sources.iter().map(|(name, _)| name.to_owned()).collect::<Vec<_>>() {
             has_changed |= self.amend(&name, &was)?;
         }
-        // A late source table may still have a column that the current table has let go of.
-        let is_back = |id: String| was.sources.removal(&id).is_some() && self.state.sources.removal(&id).is_none();
-        if has_changed
-            || (self.origins.are_several() && self.columns.iter().map(|known| folded(known.name())).any(is_back))
-        {
+        // Such a column is null in the current rows of the source tables that have dropped it.
+        if has_changed || was.sources.partly_dropped() != self.state.sources.partly_dropped() {
             self.state.edition = self.base.next_version();
         }
         self.state.last_arrival = self.staging.last_arrival;
