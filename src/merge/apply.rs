@@ -9,8 +9,8 @@ use rayon::prelude::*;
 use super::Counts;
 use super::cuts::{Cut, Cuts};
 use super::events::{Events, Heads, schema_of};
-use super::moves;
 use super::fold::{self, Folded, Log, Prior, RowId};
+use super::moves;
 use super::output::Output;
 use super::recall::{Bounds, Halves, Recall, read_found};
 use super::shape::Shape;
@@ -206,13 +206,18 @@ impl<'a> Merge<'a> {
 
     /// Looks at all that raw has of the keys which are in more than one partition.
     fn check_partitions(&self, slice: &Events<'_>, stored: &[Found], prints: &[Print]) -> Result<()> {
-        let rows = self.open_rows(read_found(self.draft, stored, &schema_of(self.shape, None, self.shape.is_history.then_some(IS_CURRENT).as_slice()))?)?;
+        let rows = self.open_rows(read_found(
+            self.draft,
+            stored,
+            &schema_of(self.shape, None, self.shape.is_history.then_some(IS_CURRENT).as_slice()),
+        )?)?;
         let names: Vec<Names> = rows.iter().map(|heads| Names::of(&heads.batch)).collect();
         let of_rows = rows.iter().zip(&names).flat_map(|(heads, names)| {
             heads.keys.iter().enumerate().map(move |(row, &key)| (key as usize, names.get(row)))
         });
         let of_events = (0..slice.len()).map(|id| (slice.event(id).key, slice.source_table(id)));
-        let moved: Vec<Print> = moves::keys_in_several(prints.len(), of_rows.chain(of_events)).iter().map(|&key| prints[key]).collect();
+        let moved: Vec<Print> =
+            moves::keys_in_several(prints.len(), of_rows.chain(of_events)).iter().map(|&key| prints[key]).collect();
         if moved.is_empty() {
             return Ok(());
         }

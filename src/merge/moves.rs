@@ -61,10 +61,12 @@ pub fn check_no_key_is_shared(log: &impl Log, sorted: &[RowId]) -> Result<()> {
         };
         let share_a_snapshot = position::is_snapshot(row.position) && row.position == log.event(winner).position;
         if (schema_of(name) != schema_of(other) || share_a_snapshot) && !cuts.iter().any(clears) {
-            return Err(Error::stopped(format!("rows of `{name}` and `{other}` have the same key, and one would be lost"))
-                .hint(format!(
-                    "add `{SOURCE_TABLE}` to `key`, and run `silt rebuild`; or, if the row has moved, deliver its delete"
-                )));
+            return Err(Error::stopped(format!(
+                "rows of `{name}` and `{other}` have the same key, and one would be lost"
+            ))
+            .hint(format!(
+                "add `{SOURCE_TABLE}` to `key`, and run `silt rebuild`; or, if the row has moved, deliver its delete"
+            )));
         }
     }
     Ok(())

@@ -86,7 +86,8 @@ impl Shape {
             NullKeeps::Columns(names) => table.lists(names, name),
         });
         let dropped = state.sources.partly_dropped().into_iter().filter(|_| !is_history).filter_map(|(id, names)| {
-            let place = typed.iter().position(|field| folded(field.name()) == id && !key_names.contains(field.name()))?;
+            let place =
+                typed.iter().position(|field| folded(field.name()) == id && !key_names.contains(field.name()))?;
             Some((place, names.into_iter().map(str::to_owned).collect()))
         });
         Ok(Some(Self {

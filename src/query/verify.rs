@@ -110,10 +110,7 @@ async fn replay(raw: &Table, stored: &Table, shape: &Shape, means: &Means, in_fu
         };
         let shared = |(name, tracked): (&str, bool)| {
             let places = together.iter().filter(|place| shape.tracked.contains(place) == tracked);
-            format!(
-                "digest_of({}true) AS {name}, ",
-                places.map(|&place| value(place) + ", ").collect::<String>()
-            )
+            format!("digest_of({}true) AS {name}, ", places.map(|&place| value(place) + ", ").collect::<String>())
         };
         apart.iter().map(own).chain([(TRACKED, true), (UNTRACKED, false)].map(shared)).collect::<String>()
     };

@@ -8,9 +8,7 @@ use arrow::compute::filter_record_batch;
 use arrow::datatypes::Int64Type;
 
 use super::Sink;
-use crate::change::columns::{
-    ARRIVAL, CHANGED_AT, CLEARS_BELOW, INPUT, LINE, OP, POSITION, SNAPSHOT, SOURCE_TABLE,
-};
+use crate::change::columns::{ARRIVAL, CHANGED_AT, CLEARS_BELOW, INPUT, LINE, OP, POSITION, SNAPSHOT, SOURCE_TABLE};
 use crate::ingest::columns::Columns;
 use crate::ingest::{Ingested, amend, neighbours};
 use crate::lake::Table;
