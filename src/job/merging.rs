@@ -8,7 +8,8 @@ use super::{Project, TableReport, derived_layers, resync};
 use crate::Result;
 use crate::config::TableConfig;
 use crate::lake::{self, Layer, Table};
-use crate::merge::{Counts, Job, Mode};
+use crate::merge::{Applied, Counts, Job, Mode};
+use crate::raw::RawState;
 
 /// Tables with less unapplied input than this are merged side by side. Larger ones each use every core.
 const SMALL_EVENTS_MAX: u64 = 20_000;
@@ -19,7 +20,7 @@ impl Project {
             |ongoing: &Ongoing<'_>| ongoing.report.read.is_some_and(|events| (1..SMALL_EVENTS_MAX).contains(&events));
         let (small, large): (Vec<_>, Vec<_>) = tables.into_iter().partition(is_small);
         let merge = |ongoing| self.merge_table(ongoing, mode, with_upkeep);
-        let mut reports: Vec<_> = small.into_par_iter().map(merge).collect();
+        let mut reports: Vec<_> = small.into_par_iter().with_max_len(1).map(merge).collect();
         reports.extend(large.into_iter().map(merge));
         reports
     }
@@ -43,10 +44,11 @@ impl Project {
             report.note(self.expire_if_due(table, &mut raw));
             touched.push(raw);
             let key = self.key_columns(table, &touched[touched.len() - 1].table);
-            let kept = touched.into_par_iter().try_for_each(|upkeep| {
+            let kept = touched.par_iter_mut().try_for_each(|upkeep| {
                 if with_upkeep { upkeep.run_what_is_due(&key) } else { upkeep.checkpoint_if_due() }
             });
             report.note(kept);
+            self.lake.remember(&table.name, &touched.iter().map(|upkeep| &upkeep.table).collect::<Vec<_>>());
         }
         report
     }
@@ -68,10 +70,13 @@ impl Project {
                 show_progress: self.show_progress && layer == Layer::Current,
                 spread: self.cluster.as_deref().map(|cluster| cluster as _),
             };
+            let mut is_first_try = true;
             let merged = lake::retry(|| {
                 let (mut target, mut raw) = (self.lake.open(layer, &table.name)?, raw.clone());
                 // In this order, so that the target never holds events that this view of raw lacks.
-                raw.refresh()?;
+                if !(std::mem::take(&mut is_first_try) && mode == Mode::Incremental && is_behind(&target, &raw)?) {
+                    raw.refresh()?;
+                }
                 let vacuum_due = target.last_changed_before_today();
                 Ok((job.run(&raw, &mut target)?, Upkeep::new(target, vacuum_due)))
             });
@@ -79,4 +84,10 @@ impl Project {
         };
         derived_layers(table).par_iter().map(merge).collect()
     }
+}
+
+/// Whether the target was made from an earlier version of raw than this one.
+fn is_behind(target: &Table, raw: &Table) -> Result<bool> {
+    let (applied, state) = (Applied::of(target)?, RawState::of(raw)?);
+    Ok(applied.raw_id == raw.id() && applied.raw_edition == state.edition && applied.arrival < state.last_arrival)
 }

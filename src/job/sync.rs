@@ -192,7 +192,7 @@ impl<'a> Ongoing<'a> {
     }
 
     fn finish(mut self) -> TableReport {
-        self.report.note(self.raw.map_or(Ok(()), Upkeep::checkpoint_if_due));
+        self.report.note(self.raw.as_mut().map_or(Ok(()), Upkeep::checkpoint_if_due));
         self.report
     }
 }

@@ -26,12 +26,12 @@ impl Upkeep {
         Self { vacuum_due: was_stale && !table.last_changed_before_today(), table }
     }
 
-    pub fn checkpoint_if_due(mut self) -> Result<()> {
+    pub fn checkpoint_if_due(&mut self) -> Result<()> {
         left_to_others(self.table.update_properties())?;
         if self.table.checkpoint_is_due() { left_to_others(self.table.checkpoint()) } else { Ok(()) }
     }
 
-    pub fn run_what_is_due(mut self, key: &[String]) -> Result<()> {
+    pub fn run_what_is_due(&mut self, key: &[String]) -> Result<()> {
         left_to_others(self.table.compact(key, Urgency::WhenDue))?;
         if self.vacuum_due {
             left_to_others(self.table.update_properties().and_then(|()| self.table.vacuum(None, own_files)))?;

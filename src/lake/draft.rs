@@ -39,6 +39,12 @@ pub struct Draft {
     pub(super) staged: Vec<String>,
 }
 
+enum Claim {
+    /// The commit file's tag comes with the reply, and so may be lost with it.
+    Won { tag: Option<String> },
+    Lost,
+}
+
 impl Deref for Draft {
     type Target = Table;
 
@@ -220,10 +226,12 @@ impl Draft {
             // From here an error may hide a commit that landed, whose files must stay.
             let staged = std::mem::take(&mut self.staged);
             let path = log::commit_path(&table.root, table.next_version);
-            if !table.log_has_moved_on()? && self.claim(&path, &content, &id)? {
+            if !table.log_has_moved_on()?
+                && let Claim::Won { tag } = self.claim(&path, &content, &id)?
+            {
                 self.staged = staged.into_iter().filter(|path| !named.contains(path)).collect();
                 table.advance(actions, content.len());
-                table.schema = self.next.schema.clone();
+                (table.schema, table.tag) = (self.next.schema.clone(), tag);
                 return Ok(table);
             }
             self.staged = staged;
@@ -240,19 +248,20 @@ impl Draft {
 
     /// Writes a commit, and says whether the one at `path` is ours. A failed or refused write may have
     /// landed with its reply lost, or may still be on its way, so only the file itself can say.
-    fn claim(&self, path: &str, content: &Bytes, id: &str) -> Result<bool> {
+    fn claim(&self, path: &str, content: &Bytes, id: &str) -> Result<Claim> {
         let mut failure =
             Error::storage(format!("{} is taken, but cannot be read", self.store().locate(path))).hint("run again");
         for attempt in 0..PUTS_MAX {
             std::thread::sleep(std::time::Duration::from_millis(attempt * attempt * 20));
             match self.store().put_new(path, content.clone()) {
-                Ok(true) => return Ok(true),
-                Ok(false) => {}
+                Ok(None) => {}
+                Ok(tag) => return Ok(Claim::Won { tag }),
                 Err(error) if error.kind() == ErrorKind::Storage => failure = error,
                 Err(error) => return Err(error),
             }
             if let Some(found) = self.store().read_if_there(path)? {
-                return Ok(memchr::memmem::find(&found, id.as_bytes()).is_some());
+                let is_ours = memchr::memmem::find(&found, id.as_bytes()).is_some();
+                return Ok(if is_ours { Claim::Won { tag: None } } else { Claim::Lost });
             }
         }
         Err(failure)

@@ -2,9 +2,10 @@
 
 use std::sync::{Arc, OnceLock};
 
+use bytes::Bytes;
 use roaring::RoaringBitmap;
 
-use super::log::Add;
+use super::log::{Add, DeletionVector};
 use super::stats::Stats;
 use super::{ParquetFile, Table, deletion_vector};
 use crate::Result;
@@ -17,11 +18,17 @@ pub struct DataFile {
     stats: Arc<OnceLock<Stats>>,
     dead: OnceLock<Arc<RoaringBitmap>>,
     parquet: OnceLock<Arc<ParquetFile>>,
+    /// The whole of a small file that this process has written to a bucket.
+    content: Option<Bytes>,
 }
 
 impl DataFile {
     pub(super) fn new(add: Add) -> Self {
-        Self { add, unsaved: false, stats: Arc::default(), dead: OnceLock::new(), parquet: OnceLock::new() }
+        Self { add, unsaved: false, stats: Arc::default(), dead: OnceLock::new(), parquet: OnceLock::new(), content: None }
+    }
+
+    pub(super) fn with_content(self, content: Option<Bytes>) -> Self {
+        Self { content, ..self }
     }
 
     /// The same file with these rows dead.
@@ -52,9 +59,22 @@ impl DataFile {
         cached(&self.dead, || Ok(Arc::new(load()?.unwrap_or_default()))).map(Arc::as_ref)
     }
 
+    pub(super) fn unread_vector(&self) -> Option<&DeletionVector> {
+        self.add.deletion_vector.as_ref().filter(|_| self.dead.get().is_none())
+    }
+
+    /// Takes the rows of its deletion vector from a caller that has read it.
+    pub(super) fn set_dead(&self, dead: RoaringBitmap) {
+        self.dead.get_or_init(|| Arc::new(dead));
+    }
+
     pub fn parquet(&self, table: &Table) -> Result<&Arc<ParquetFile>> {
         cached(&self.parquet, || {
-            ParquetFile::open(table.lake.store.clone(), store_path(table, self.name()), self.bytes()).map(Arc::new)
+            let (store, path) = (table.lake.store.clone(), store_path(table, self.name()));
+            match &self.content {
+                Some(content) => ParquetFile::of_content(store, path, content.clone()).map(Arc::new),
+                None => ParquetFile::open(store, path, self.bytes()).map(Arc::new),
+            }
         })
     }
 }

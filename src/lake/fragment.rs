@@ -8,9 +8,12 @@ use arrow::datatypes::SchemaRef;
 use parquet::file::statistics::Statistics;
 use rayon::prelude::*;
 
+use super::deletion_vector::Unread;
 use super::parquet_file::{conform, read_by_column};
 use super::{DataFile, ParquetFile, Table};
 use crate::Result;
+
+const FEW_REMOTE_FRAGMENTS: usize = 8;
 
 #[derive(Clone)]
 pub struct Fragment {
@@ -33,6 +36,7 @@ enum Rows {
 impl Table {
     /// The live rows of these files.
     pub fn fragments(&self, files: &[Arc<DataFile>]) -> Result<Vec<Fragment>> {
+        Unread::of(self, files).read()?;
         let of_file = |file: &Arc<DataFile>| {
             let dead = file.dead(self)?;
             let without_dead = |mut fragment: Fragment| {
@@ -162,7 +166,9 @@ impl Fragment {
 
     /// One batch for each fragment, read on all cores.
     pub fn read_all(fragments: &[Self], schema: &SchemaRef) -> Result<Vec<RecordBatch>> {
-        let few = fragments.len() < 2 * rayon::current_num_threads();
+        // From a bucket, each column that is read apart is a request, and most threads are there only to wait.
+        let is_remote = fragments.first().is_some_and(|fragment| fragment.parquet.is_remote());
+        let few = fragments.len() < if is_remote { FEW_REMOTE_FRAGMENTS } else { 2 * rayon::current_num_threads() };
         let read = |fragment: &Self| match few {
             true => read_by_column(schema, fragment.len(), |columns| fragment.read(columns)),
             false => fragment.read(schema),

@@ -10,10 +10,12 @@ mod file;
 mod foreign_types;
 mod fragment;
 pub mod index;
+mod kept;
 mod log;
 mod parquet_file;
 #[cfg(feature = "cluster")]
 pub mod portable;
+mod recorded;
 mod retention;
 mod roles;
 mod stats;
@@ -30,6 +32,7 @@ pub use self::compact::Urgency;
 pub use self::draft::{Draft, Rewriter};
 pub use self::file::DataFile;
 pub use self::fragment::Fragment;
+use self::kept::Kept;
 pub use self::parquet_file::{ParquetFile, conform};
 pub use self::roles::Roles;
 use self::store::Store;
@@ -40,7 +43,7 @@ use crate::{Error, ErrorKind, Result};
 /// Each lost race means that another run made progress, so this is only a guard against a fault.
 const ATTEMPTS_MAX: u32 = 64;
 /// Threads that wait for a bucket use no core, so there are more of them than cores.
-const REMOTE_THREADS_MIN: usize = 16;
+const REMOTE_THREADS_MIN: usize = 32;
 
 /// A size at which the engine changes its ways. Unit tests use a tiny one, so that short logs reach every path.
 pub const fn sized(real: usize, in_tests: usize) -> usize {
@@ -83,12 +86,13 @@ pub struct Lake {
     pub roles: Roles,
     /// By a table's folder, the properties that each of our commits to it sets.
     pub properties: Arc<HashMap<String, Vec<(String, String)>>>,
+    pub kept: Arc<Kept>,
 }
 
 impl Lake {
     pub fn new(store: Arc<dyn Store>) -> Self {
         let clock = Arc::new(|| chrono::Utc::now().timestamp_micros());
-        Self { store, clock, rewriter: None, roles: Roles::NONE, properties: Arc::default() }
+        Self { store, clock, rewriter: None, roles: Roles::NONE, properties: Arc::default(), kept: Arc::default() }
     }
 
     pub fn with_roles(self, roles: Roles) -> Self {
@@ -118,11 +122,6 @@ impl Lake {
 
     pub fn now_ms(&self) -> i64 {
         self.now_micros() / 1000
-    }
-
-    /// The latest version of a table. One that does not exist yet is empty.
-    pub fn open(&self, layer: Layer, name: &str) -> Result<Table> {
-        retry(|| Table::load(self, layer.folder_of(name)))
     }
 }
 

@@ -40,6 +40,15 @@ impl ParquetFile {
         let blob: Arc<dyn Blob> = store.open(&path)?.into();
         let start = size.saturating_sub(if store.is_remote() { REMOTE_TAIL_BYTES } else { LOCAL_TAIL_BYTES });
         let tail = (start, blob.read(start..size)?);
+        Self::read_footer(store, path, size, blob, tail)
+    }
+
+    /// A file whose bytes are all at hand.
+    pub(super) fn of_content(store: Arc<dyn Store>, path: String, content: Bytes) -> Result<Self> {
+        Self::read_footer(store, path, content.len() as u64, Arc::new(content.clone()), (0, content))
+    }
+
+    fn read_footer(store: Arc<dyn Store>, path: String, size: u64, blob: Arc<dyn Blob>, tail: (u64, Bytes)) -> Result<Self> {
         let options = ArrowReaderOptions::new()
             .with_skip_arrow_metadata(true)
             .with_offset_index_policy(PageIndexPolicy::Optional);
@@ -57,6 +66,10 @@ impl ParquetFile {
 
     pub fn schema(&self) -> &SchemaRef {
         self.reader.schema()
+    }
+
+    pub(super) fn is_remote(&self) -> bool {
+        self.store.is_remote()
     }
 
     pub fn footer(&self) -> &ParquetMetaData {

@@ -8,6 +8,7 @@ use std::collections::HashSet;
 use rayon::prelude::*;
 
 use super::file::store_path;
+use super::kept::SUMMARY;
 use super::log::checkpoint::{self, Checkpoint};
 use super::log::{self, DeletionVector};
 use super::stats::Stats;
@@ -98,11 +99,12 @@ impl Table {
     }
 
     /// Removes every trace of values that have left the table: old files, the key index, and the
-    /// bounds that old commits and checkpoints record. Time travel to earlier versions ends with it.
+    /// bounds that the summary, old commits and checkpoints record. Time travel to earlier versions ends with it.
     pub fn scrub(&mut self, own_files: OwnFiles) -> Result<()> {
         self.vacuum(Some(0), own_files)?;
         self.write_checkpoint(i64::MAX)?;
         index::clear(self)?;
+        self.blank_summary()?;
         let latest = self.next_version - 1;
         let scrub_entry = |entry: &Entry| match log::version_of(&entry.path) {
             // Commits are emptied and not deleted, since a gap in the log would let a slow writer in.
@@ -134,7 +136,7 @@ impl Table {
 
 /// As in other engines, a name that starts with `_` or `.` is someone's own business, the log's above all.
 fn may_take(name: &str) -> bool {
-    let is_ours = name.starts_with("_silt/") && !name.starts_with(index::FOLDER);
+    let is_ours = name.starts_with("_silt/") && !name.starts_with(index::FOLDER) && name != SUMMARY;
     is_ours || name.ends_with(".tmp") || !name.starts_with(['_', '.'])
 }
 

@@ -13,8 +13,8 @@ use parquet::schema::types::ColumnPath;
 use rayon::prelude::*;
 
 use super::log::Add;
+use super::recorded::Recorded;
 use super::stats::Stats;
-use super::store::Upload;
 use super::{DataFile, Lake, Table, sized};
 use crate::Result;
 use crate::change::bytes::ByteColumn;
@@ -55,7 +55,7 @@ struct Group {
 
 struct OpenFile {
     name: String,
-    file: SerializedFileWriter<Box<dyn Upload>>,
+    file: SerializedFileWriter<Recorded>,
     columns: ArrowRowGroupWriterFactory,
     rows: usize,
     bytes: usize,
@@ -142,7 +142,7 @@ impl Writer {
 
     fn open_file(&self, first: &Group) -> Result<OpenFile> {
         let name = new_file_name();
-        let upload = self.lake.store.create(&format!("{}/{name}", self.root))?;
+        let upload = Recorded::create(self.lake.store.as_ref(), &format!("{}/{name}", self.root))?;
         let options = ArrowWriterOptions::new().with_properties(self.properties(first)?).with_skip_arrow_metadata(true);
         let (file, columns) =
             ArrowWriter::try_new_with_options(upload, self.schema.clone(), options)?.into_serialized_writer()?;
@@ -192,7 +192,7 @@ impl Writer {
     fn close_file(&mut self) -> Result<()> {
         let Some(OpenFile { name, mut file, .. }) = self.open.take() else { return Ok(()) };
         let footer = file.finish()?;
-        file.inner_mut().finish()?;
+        let content = file.inner_mut().finish()?;
         let stats = Stats::of(&self.schema, &footer).print();
         let add = Add {
             path: name,
@@ -201,7 +201,7 @@ impl Writer {
             stats,
             ..Add::default()
         };
-        self.written.push(DataFile::new(add));
+        self.written.push(DataFile::new(add).with_content(content));
         Ok(())
     }
 }

@@ -7,7 +7,6 @@ use datafusion::error::Result as SqlResult;
 use datafusion::prelude::SessionContext;
 
 use super::CATALOG;
-use super::latest::Latest;
 use super::scan::Scan;
 use crate::config::Config;
 use crate::error::suggest;
@@ -17,7 +16,6 @@ use crate::{Error, Result};
 pub struct Tables {
     pub config: Arc<Config>,
     pub lake: Lake,
-    pub latest: Latest,
 }
 
 impl std::fmt::Debug for Tables {
@@ -57,7 +55,7 @@ impl Tables {
     }
 
     pub fn open(&self, layer: Layer, name: &str) -> Result<Table> {
-        let table = self.latest.open(&self.lake, layer, self.resolve(layer, name)?)?;
+        let table = self.lake.open(layer, self.resolve(layer, name)?)?;
         match table.exists() {
             true => Ok(table),
             false => Err(Error::input(format!("the {} table `{name}` has no rows yet", layer.name()))

@@ -3,7 +3,6 @@
 mod arithmetic;
 mod catalog;
 mod functions;
-mod latest;
 mod literals;
 mod own_tables;
 mod prune;
@@ -45,7 +44,7 @@ pub struct Means {
 
 /// A session in which every query sees each table's latest commit.
 pub fn session(config: Arc<Config>, lake: Lake, means: Means) -> Result<SessionContext> {
-    let tables = Arc::new(Tables { config, lake, latest: latest::Latest::default() });
+    let tables = Arc::new(Tables { config, lake: lake.for_queries() });
     let settings = SessionConfig::new().with_information_schema(true).with_extension(tables.clone());
     let mut context = bare_session(means, settings)?;
     datafusion_functions_json::register_all(&mut context)?;

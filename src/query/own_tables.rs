@@ -39,7 +39,7 @@ impl SchemaProvider for OwnTables {
 fn schema_changes(tables: &Tables) -> Result<RecordBatch> {
     let (mut names, mut changes) = (Vec::new(), Vec::new());
     for name in tables.config.tables.keys() {
-        changes.extend(drift::after(&tables.latest.open(&tables.lake, Layer::Raw, name)?, 0)?);
+        changes.extend(drift::after(&tables.lake.open(Layer::Raw, name)?, 0)?);
         names.resize(changes.len(), name.as_str());
     }
     let text = |of: fn(&SchemaChange) -> Option<&String>| {

@@ -5,14 +5,16 @@
 //! are scanned, and get a segment once they hold enough rows to be worth it. No commit names a
 //! segment, other readers never see one, and any of them can be deleted at any time.
 
+mod block;
 mod segment;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::sync::Arc;
+use std::sync::{Arc, MutexGuard, PoisonError};
 
 use rayon::prelude::*;
 
 use self::segment::{Covered, Segment, Shelf};
+use super::deletion_vector::Unread;
 use super::store::Store;
 use super::{DataFile, Fragment, Table, sized};
 use crate::change::key::{self, Key, Print};
@@ -26,6 +28,8 @@ const BUILD_ROWS_MAX: u64 = sized(1 << 22, 32) as u64;
 const MERGED_ROWS_MAX: u64 = 1 << 30;
 /// Segments of about one size are merged once one key could be in this many.
 const MERGE_FROM_SEGMENTS: usize = sized(8, 4);
+/// Up to this many files of deletion vectors are read while the keys are still being looked for.
+const EARLY_VECTOR_FILES_MAX: usize = 32;
 
 /// The live rows of one file that have one of the keys.
 pub struct Found {
@@ -68,19 +72,12 @@ impl<'a> Index<'a> {
         if prints.is_empty() {
             return Ok(Vec::new());
         }
-        let (segments, loose) = self.cover(files)?;
-        let places: HashMap<&str, usize> = files.iter().enumerate().map(|(place, file)| (file.name(), place)).collect();
-        let mut hits: Vec<Vec<Hit>> = vec![Vec::new(); files.len()];
-        let (indexed, scanned) = rayon::join(
-            || segments.par_iter().map(|segment| segment.look_up(self.table, prints)).collect::<Result<Vec<_>>>(),
-            || self.scan(prints, &loose),
-        );
-        for (name, found) in indexed?.into_iter().flatten().chain(scanned?) {
-            if let Some(&place) = places.get(name.as_str()) {
-                hits[place].extend(found);
-            }
-        }
-        let live = files.par_iter().zip(hits).filter(|(_, hits)| !hits.is_empty()).map(|(file, mut hits)| {
+        let vectors = Some(Unread::of(self.table, files));
+        let early = vectors.filter(|vectors| vectors.are_few(prints.len().min(EARLY_VECTOR_FILES_MAX)));
+        let (hits, read) = rayon::join(|| self.hits(prints, files), || early.map_or(Ok(()), Unread::read));
+        let hits: Vec<_> = files.iter().zip(read.and(hits)?).filter(|(_, hits)| !hits.is_empty()).collect();
+        Unread::of(self.table, hits.iter().map(|(file, _)| *file)).read()?;
+        let live = hits.into_par_iter().map(|(file, mut hits)| {
             // Two runs can each have indexed one file.
             hits.sort_unstable();
             hits.dedup();
@@ -91,9 +88,34 @@ impl<'a> Index<'a> {
         Ok(live.collect::<Result<Vec<_>>>()?.into_iter().filter(|found| !found.rows.is_empty()).collect())
     }
 
+    /// For each file, the rows that have one of the keys, dead rows included.
+    fn hits(&self, prints: &[Print], files: &[Arc<DataFile>]) -> Result<Vec<Vec<Hit>>> {
+        let (segments, loose) = self.cover(files)?;
+        let look_up = |segment: &Segment| {
+            self.dropping_if_lost(std::slice::from_ref(segment), segment.look_up(self.table, prints))
+        };
+        let places: HashMap<&str, usize> = files.iter().enumerate().map(|(place, file)| (file.name(), place)).collect();
+        let mut hits: Vec<Vec<Hit>> = vec![Vec::new(); files.len()];
+        let (indexed, scanned) = rayon::join(
+            || segments.par_iter().map(look_up).collect::<Result<Vec<_>>>(),
+            || self.scan(prints, &loose),
+        );
+        for (name, found) in indexed?.into_iter().flatten().chain(scanned?) {
+            if let Some(&place) = places.get(name.as_str()) {
+                hits[place].extend(found);
+            }
+        }
+        Ok(hits)
+    }
+
     /// Indexes these files now if they are due, so that the next probe does not have to. A run that has
     /// just written the whole table, of `new_rows`, can also afford to merge its segments into one.
     pub fn refresh(&self, files: &[Arc<DataFile>], new_rows: u64) -> Result<()> {
+        let indexed = self.indexed().clone();
+        let loose: Vec<_> = files.iter().filter(|file| !indexed.contains(file.name())).cloned().collect();
+        if new_rows == 0 && self.rows_in(&loose)? < SCAN_ROWS_MAX {
+            return Ok(());
+        }
         let (mut segments, _) = self.cover(files)?;
         segments.sort_by_key(Segment::rows);
         let mut rows = 0;
@@ -144,7 +166,12 @@ impl<'a> Index<'a> {
         segments.extend(shared);
         let wanted: HashSet<&str> = files.iter().map(|file| file.name()).collect();
         segments.retain(|segment| segment.file_names().any(|name| wanted.contains(name)));
+        self.indexed().extend(segments.iter().flat_map(Segment::file_names).map(str::to_owned));
         Ok((segments, loose))
+    }
+
+    fn indexed(&self) -> MutexGuard<'a, HashSet<String>> {
+        self.table.indexed.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn rows_in(&self, files: &[Arc<DataFile>]) -> Result<u64> {
@@ -227,7 +254,7 @@ impl<'a> Index<'a> {
     fn tidy(&self, segments: Vec<Segment>) -> Result<Vec<Segment>> {
         let (kept, spent): (Vec<_>, Vec<_>) =
             segments.into_iter().partition(|segment| segment.file_names().any(|name| self.is_live(name)));
-        self.delete(spent)?;
+        self.delete(&spent)?;
         let mut classes: BTreeMap<u32, Vec<Segment>> = BTreeMap::new();
         kept.into_iter().for_each(|segment| {
             classes.entry(segment.rows().max(1).ilog(MERGE_FROM_SEGMENTS as u64)).or_default().push(segment)
@@ -248,12 +275,21 @@ impl<'a> Index<'a> {
     }
 
     fn merge(&self, segments: Vec<Segment>) -> Result<Segment> {
-        let merged = Segment::merge(&self.shelf(), &segments, |name| self.is_live(name))?;
-        self.delete(segments).map(|()| merged)
+        let merged = Segment::merge(&self.shelf(), &segments, |name| self.is_live(name));
+        let merged = self.dropping_if_lost(&segments, merged)?;
+        self.delete(&segments).map(|()| merged)
     }
 
-    fn delete(&self, segments: Vec<Segment>) -> Result<()> {
-        let paths: Vec<String> = segments.into_iter().map(Segment::into_path).collect();
+    /// Deletes segments if reading them has shown that one is damaged or gone, so that the next attempt does without.
+    fn dropping_if_lost<T>(&self, segments: &[Segment], read: Result<T>) -> Result<T> {
+        if self.may_write && read.as_ref().is_err_and(|error| error.kind() == ErrorKind::Missing) {
+            self.delete(segments)?;
+        }
+        read
+    }
+
+    fn delete(&self, segments: &[Segment]) -> Result<()> {
+        let paths: Vec<String> = segments.iter().map(|segment| segment.path().to_owned()).collect();
         if paths.is_empty() { Ok(()) } else { self.shelf().store.delete(&paths) }
     }
 }

@@ -1,8 +1,9 @@
 //! One file of the key index.
 //!
-//! It holds sorted 16-byte entries, each a print with a row number in its low bits; then the top half
-//! of every block's first entry, and of the last entry; then the names and row counts of the files covered, as JSON; then a
-//! checksum of all that follows the entries. Its name gives the key's signature and the entry count.
+//! It holds sorted entries, each a print with a row number in its low bits, packed in blocks. A trailer follows: the
+//! top half of every block's first entry, and of the last entry; the length of every block; the names and row counts
+//! of the files covered, as JSON; and a checksum. Its name gives the key's signature, the entry count and the
+//! trailer's length.
 
 use std::io::Write;
 use std::ops::{Range, RangeInclusive};
@@ -11,13 +12,15 @@ use bytes::Bytes;
 use rayon::prelude::*;
 
 use super::Hit;
-use crate::Result;
+use super::block::{Block, top};
 use crate::change::key::{self, Print};
 use crate::lake::store::{Blob, Entry, Store};
 use crate::lake::{Table, sized};
+use crate::{Error, ErrorKind, Result};
 
-const ENTRY_BYTES: u64 = 16;
 const BLOCK_ENTRIES: usize = sized(128, 4);
+/// From a bucket, a segment up to this size comes whole with its trailer, which saves a round trip.
+const WHOLE_BYTES_MAX: u64 = sized(1 << 20, 256) as u64;
 /// Blocks are read in runs short enough to stay in the processor's cache.
 const RUN_BLOCKS_MAX: usize = sized(64, 4);
 const GAP_BLOCKS_MAX: usize = 2;
@@ -64,10 +67,14 @@ pub struct Segment {
     blob: Box<dyn Blob>,
     covered: Covered,
     fences: Bytes,
+    /// Where each block starts, and then where the last one ends.
+    offsets: Vec<u64>,
 }
 
-fn top(entry: u128) -> u64 {
-    (entry >> 64) as u64
+/// The bytes that the fences and the lengths of the blocks take in the trailer.
+fn trailer_parts(rows: u64) -> (usize, usize) {
+    let blocks = (rows as usize).div_ceil(BLOCK_ENTRIES);
+    (8 * blocks + 8, 2 * blocks)
 }
 
 impl Segment {
@@ -75,20 +82,29 @@ impl Segment {
     pub fn open(shelf: &Shelf<'_>, entry: &Entry) -> Result<Option<Self>> {
         let name =
             entry.path.rsplit('/').next().and_then(|name| name.strip_prefix(&format!("{:016x}-", shelf.signature)));
-        let rows = name.and_then(|name| name.split('-').next()?.parse::<u64>().ok());
-        let Some(rows) = rows.filter(|rows| rows.saturating_mul(ENTRY_BYTES) < entry.size) else { return Ok(None) };
-        let blob = shelf.store.open(&entry.path)?;
-        let trailer = blob.read(rows * ENTRY_BYTES..entry.size)?;
-        let parts = trailer
-            .split_last_chunk()
-            .filter(|(rest, checksum)| crc32fast::hash(rest) == u32::from_le_bytes(**checksum));
-        let Some((fences, files)) =
-            parts.and_then(|(rest, _)| rest.split_at_checked((rows as usize).div_ceil(BLOCK_ENTRIES) * 8 + 8))
-        else {
-            return Ok(None);
+        let number = |place| name?.split('-').nth(place)?.parse::<u32>().ok().map(u64::from);
+        let start = number(1).and_then(|trailer_bytes| entry.size.checked_sub(trailer_bytes));
+        let Some((rows, start)) = number(0).zip(start) else { return Ok(None) };
+        let blob = match shelf.store.is_remote() && entry.size <= WHOLE_BYTES_MAX {
+            true => Box::new(shelf.store.read(&entry.path)?),
+            false => shelf.store.open(&entry.path)?,
         };
-        let covered = Covered::new(serde_json::from_slice(files)?);
-        Ok(Some(Self { path: entry.path.clone(), blob, covered, fences: trailer.slice_ref(fences) }))
+        let trailer = blob.read(start..entry.size)?;
+        Ok(Self::with_trailer(entry.path.clone(), blob, rows, &trailer))
+    }
+
+    fn with_trailer(path: String, blob: Box<dyn Blob>, rows: u64, trailer: &Bytes) -> Option<Self> {
+        let (rest, _) =
+            trailer.split_last_chunk().filter(|(rest, sum)| crc32fast::hash(rest) == u32::from_le_bytes(**sum))?;
+        let (fence_bytes, length_bytes) = trailer_parts(rows);
+        let (fences, rest) = rest.split_at_checked(fence_bytes)?;
+        let (lengths, files) = rest.split_at_checked(length_bytes)?;
+        let mut offsets = vec![0; lengths.len() / 2 + 1];
+        for (block, length) in lengths.as_chunks().0.iter().enumerate() {
+            offsets[block + 1] = offsets[block] + u64::from(u16::from_le_bytes(*length));
+        }
+        let covered = Covered::new(serde_json::from_slice(files).ok()?);
+        Some(Self { path, blob, covered, fences: trailer.slice_ref(fences), offsets })
     }
 
     /// `portions` are sorted within and between themselves, and have one entry for each covered row.
@@ -98,26 +114,33 @@ impl Segment {
         portions: impl Iterator<Item = Result<Vec<u128>>>,
     ) -> Result<Self> {
         let Shelf { store, folder, signature } = shelf;
-        let path = format!("{folder}/{signature:016x}-{}-{}.keys", covered.rows(), uuid::Uuid::new_v4().simple());
+        let (rows, files) = (covered.rows(), serde_json::to_vec(&covered.files)?);
+        let (fence_bytes, length_bytes) = trailer_parts(rows);
+        let trailer_bytes = fence_bytes + length_bytes + files.len() + size_of::<u32>();
+        let path = format!("{folder}/{signature:016x}-{rows}-{trailer_bytes}-{}.keys", uuid::Uuid::new_v4().simple());
         let mut upload = store.create(&path)?;
-        let (mut trailer, mut written, mut last) = (Vec::new(), 0_usize, 0);
+        let (mut trailer, mut lengths, mut packed, mut last) = (Vec::new(), Vec::new(), Vec::new(), 0);
+        let mut write_block = |entries: &[u128]| {
+            packed.clear();
+            Block::pack(entries, &mut packed);
+            trailer.extend(top(entries[0]).to_le_bytes());
+            lengths.extend((packed.len() as u16).to_le_bytes());
+            last = entries[entries.len() - 1];
+            upload.write_all(&packed)
+        };
+        let mut waiting = Vec::new();
         for entries in portions {
-            let entries = entries?;
-            let first_in_block =
-                entries.iter().skip(written.next_multiple_of(BLOCK_ENTRIES) - written).step_by(BLOCK_ENTRIES);
-            trailer.extend(first_in_block.flat_map(|&entry| top(entry).to_le_bytes()));
-            for run in entries.chunks(RUN_BLOCKS_MAX * BLOCK_ENTRIES * 4) {
-                upload.write_all(run.iter().map(|entry| entry.to_le_bytes()).collect::<Vec<_>>().as_flattened())?;
-            }
-            (written, last) = (written + entries.len(), entries.last().copied().unwrap_or(last));
+            waiting = if waiting.is_empty() { entries? } else { [waiting, entries?].concat() };
+            let rest = waiting.split_off(waiting.len() - waiting.len() % BLOCK_ENTRIES);
+            std::mem::replace(&mut waiting, rest).chunks(BLOCK_ENTRIES).try_for_each(&mut write_block)?;
         }
-        trailer.extend(top(last).to_le_bytes());
-        let fences = Bytes::copy_from_slice(&trailer);
-        serde_json::to_writer(&mut trailer, &covered.files)?;
+        waiting.chunks(BLOCK_ENTRIES).try_for_each(write_block)?;
+        trailer.extend(top(last).to_le_bytes().into_iter().chain(lengths).chain(files));
         trailer.extend(crc32fast::hash(&trailer).to_le_bytes());
         upload.write_all(&trailer)?;
         upload.finish()?;
-        Ok(Self { blob: store.open(&path)?, path, covered, fences })
+        let blob = store.open(&path)?;
+        Self::with_trailer(path.clone(), blob, rows, &trailer.into()).ok_or_else(|| damaged(&path))
     }
 
     /// One segment for the files of several that are still in use, merged a range of prints at a time.
@@ -144,13 +167,12 @@ impl Segment {
         let portions = lows.iter().enumerate().map(|(index, &low)| {
             let tops = low..=lows.get(index + 1).map_or(u64::MAX, |next| next - 1);
             let renumbered = segments.par_iter().zip(&places).map(|(segment, places)| {
-                let bytes = segment.blob.read(
-                    segment.bytes_of(segment.blocks_of(*tops.start()).start..segment.blocks_of(*tops.end()).end),
-                )?;
-                let inside = entries(&bytes)
-                    .iter()
-                    .map(|entry| u128::from_le_bytes(*entry))
-                    .filter(|&entry| tops.contains(&top(entry)));
+                let blocks = segment.blocks_of(*tops.start()).start..segment.blocks_of(*tops.end()).end;
+                let bytes = segment.blob.read(segment.bytes_of(blocks.clone()))?;
+                let blocks = blocks.clone().map(|block| segment.block(&bytes, blocks.start, block));
+                let blocks = blocks.collect::<Result<Vec<_>>>()?;
+                let all = blocks.iter().flat_map(|block| block.entries_from(0));
+                let inside = all.filter(|&entry| tops.contains(&top(entry)));
                 let moved = inside.map(key::split).filter_map(|(print, number)| {
                     let (place, row) = segment.covered.resolve(number);
                     Some(print | u128::from(starts[places[place]?] + row))
@@ -173,8 +195,8 @@ impl Segment {
         self.covered.files.iter().map(|(name, _)| name.as_str())
     }
 
-    pub fn into_path(self) -> String {
-        self.path
+    pub fn path(&self) -> &str {
+        &self.path
     }
 
     fn fences(&self) -> &[[u8; 8]] {
@@ -221,8 +243,19 @@ impl Segment {
     }
 
     fn bytes_of(&self, blocks: Range<usize>) -> Range<u64> {
-        let offset = |block: usize| ((block * BLOCK_ENTRIES) as u64).min(self.rows()) * ENTRY_BYTES;
-        offset(blocks.start)..offset(blocks.end)
+        self.offsets[blocks.start]..self.offsets[blocks.end]
+    }
+
+    /// One block, out of bytes that start with the block `first`.
+    fn block<'a>(&self, bytes: &'a [u8], first: usize, block: usize) -> Result<Block<'a>> {
+        let [start, end] = [block, block + 1].map(|block| (self.offsets[block] - self.offsets[first]) as usize);
+        bytes.get(start..end).and_then(Block::open).ok_or_else(|| damaged(&self.path))
+    }
+
+    /// The top halves that a block's entries lie between.
+    fn span_of(&self, block: usize) -> RangeInclusive<u64> {
+        let fence = |block: usize| u64::from_le_bytes(self.fences.as_chunks().0[block]);
+        fence(block)..=fence(block + 1)
     }
 
     /// For each covered file, the rows that have one of these sorted prints.
@@ -250,28 +283,48 @@ impl Segment {
         let no_hits = || vec![Vec::new(); self.covered.files.len()];
         let searched = runs.par_chunks(runs_per_request).try_fold(no_hits, |mut hits: Vec<Vec<Hit>>, runs| {
             let ranges: Vec<_> = runs.iter().map(|(blocks, _)| self.bytes_of(blocks.clone())).collect();
-            for ((_, places), bytes) in runs.iter().zip(self.blob.read_many(&ranges)?) {
-                let mut rest = entries(&bytes);
-                for place in places.clone() {
-                    rest = &rest[gallop(rest, |entry| u128::from_le_bytes(*entry) < prints[place])..];
-                    let same = rest
-                        .iter()
-                        .map(|entry| key::split(u128::from_le_bytes(*entry)))
-                        .take_while(|(print, _)| *print == prints[place]);
-                    for (file, row) in same.map(|(_, number)| self.covered.resolve(number)) {
-                        hits[file].push((row, place as u32));
-                    }
-                }
+            for ((blocks, places), bytes) in runs.iter().zip(self.blob.read_many(&ranges)?) {
+                self.search(blocks.clone(), &bytes, prints, places.clone(), &mut hits)?;
             }
             Ok(hits)
         });
         let named = |hits| self.file_names().map(str::to_owned).zip(hits);
         Ok(searched.collect::<Result<Vec<_>>>()?.into_iter().flat_map(named).collect())
     }
+
+    /// Looks for the prints at some places in a run of blocks, which are in `bytes`.
+    fn search(
+        &self,
+        blocks: Range<usize>,
+        bytes: &[u8],
+        prints: &[Print],
+        mut places: Range<usize>,
+        hits: &mut [Vec<Hit>],
+    ) -> Result<()> {
+        for block in blocks.clone() {
+            let span = self.span_of(block);
+            places.start += gallop(&prints[places.clone()], |&print| top(print) < *span.start());
+            let mut inside = places.clone().take_while(|&place| top(prints[place]) <= *span.end()).peekable();
+            if inside.peek().is_none() {
+                continue;
+            }
+            let (block, mut at) = (self.block(bytes, blocks.start, block)?, 0);
+            for place in inside {
+                at = block.seek(at, prints[place]);
+                let same = block.entries_from(at).map(key::split).take_while(|(print, _)| *print == prints[place]);
+                for (file, row) in same.map(|(_, number)| self.covered.resolve(number)) {
+                    hits[file].push((row, place as u32));
+                    at += 1;
+                }
+            }
+        }
+        Ok(())
+    }
 }
 
-fn entries(bytes: &[u8]) -> &[[u8; ENTRY_BYTES as usize]] {
-    bytes.as_chunks().0
+/// A damaged segment is as good as gone: the index drops it, and the next attempt makes it again.
+fn damaged(path: &str) -> Error {
+    Error::new(ErrorKind::Missing, format!("{path}: the key index is damaged")).hint("delete the file and run again")
 }
 
 /// Like `partition_point`, and quicker when the answer is near the start.

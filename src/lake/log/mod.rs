@@ -8,10 +8,14 @@ pub mod checkpoint;
 pub mod protocol;
 pub mod schema;
 
+use std::collections::BTreeMap;
+use std::ops::Range;
+
 use bytes::Bytes;
 use rayon::prelude::*;
 
 pub use self::actions::{Action, Add, CommitInfo, DeletionVector, Metadata, Protocol, Remove, Transaction};
+use self::checkpoint::Checkpoint;
 use super::store::Store;
 use crate::{Error, Result};
 
@@ -29,17 +33,50 @@ pub fn version_of(path: &str) -> Option<(u64, &str)> {
     Some((version.parse().ok().filter(|_| version.len() == 20)?, rest))
 }
 
-/// The commits from `first` to the latest.
-pub fn read_commits(store: &dyn Store, root: &str, first: u64) -> Result<Vec<Bytes>> {
-    let read = |version| store.read_if_there(&commit_path(root, version));
-    if !store.is_remote() {
-        // A folder cannot be listed from the middle, and a long log should not cost more to open.
-        return (first..).map(read).map_while(Result::transpose).collect();
+/// What one look at a log shows.
+#[derive(Default)]
+pub struct Listing {
+    /// The tag of each commit, by its version.
+    pub commits: BTreeMap<u64, String>,
+    /// The version of the newest checkpoint. Only a bucket's listing has it.
+    pub checkpoint: Option<u64>,
+}
+
+impl Listing {
+    /// The tag of the commit that comes just before a version.
+    pub fn tag_before(&self, version: u64) -> Option<&String> {
+        self.commits.get(&version.checked_sub(1)?)
     }
-    let listed = store.list(&folder(root), &format!("{}/{first:020}", folder(root)))?;
-    let commits = listed.iter().filter_map(|entry| version_of(&entry.path)).filter(|(_, rest)| *rest == "json");
-    let end = commits.map(|(version, _)| version + 1).max().unwrap_or(first);
-    (first..end).into_par_iter().map(|version| store.read(&commit_path(root, version))).collect()
+}
+
+/// The log from some versions that are already `known` to its end.
+pub fn list(store: &dyn Store, root: &str, known: Range<u64>) -> Result<Listing> {
+    let mut listing = Listing::default();
+    if store.is_remote() {
+        for entry in store.list(&folder(root), &format!("{}/{:020}", folder(root), known.start))? {
+            listing.checkpoint = listing.checkpoint.max(Checkpoint::named(&entry.path).map(|found| found.version));
+            if let Some((version, "json")) = version_of(&entry.path) {
+                listing.commits.insert(version, entry.tag);
+            }
+        }
+        return Ok(listing);
+    }
+    // A folder cannot be listed from the middle, and a long log should not cost more to open.
+    for version in known.start.. {
+        match store.find(&commit_path(root, version))? {
+            Some(entry) => drop(listing.commits.insert(version, entry.tag)),
+            None if known.contains(&version) => {}
+            None => break,
+        }
+    }
+    Ok(listing)
+}
+
+/// The commits from `first` to the last that is listed.
+pub fn read_commits(store: &dyn Store, root: &str, first: u64, listing: &Listing) -> Result<Vec<Bytes>> {
+    let versions = first..listing.commits.last_key_value().map_or(first, |(last, _)| last + 1);
+    let read = |version| store.read(&commit_path(root, version));
+    if store.is_remote() { versions.into_par_iter().map(read).collect() } else { versions.map(read).collect() }
 }
 
 pub fn parse(lines: &[u8]) -> Result<Vec<Action>> {

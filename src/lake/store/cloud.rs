@@ -14,16 +14,25 @@ use object_store::prefix::PrefixStore;
 use object_store::{CredentialProvider, ObjectStore};
 use tokio::sync::Mutex;
 
-use super::{Remote, wait};
+use super::{Remote, patience, wait};
 use crate::{Error, Result};
 
 /// Credentials are renewed this long before they expire, so that no request is signed with stale ones.
 const RENEW_BEFORE: Duration = Duration::from_secs(300);
+/// The one setting in `[storage]` that is ours and not the library's.
+const RETRY_TIMEOUT: &str = "retry_timeout";
 
 pub fn connect(url: &str, settings: &BTreeMap<String, String>) -> Result<Remote> {
     let prefix = url.splitn(4, '/').nth(3).unwrap_or_default();
     let prefix = Path::parse(prefix).map_err(|error| Error::config(error).at(url).hint("correct the URL"))?;
-    Ok(Remote::new(Arc::new(PrefixStore::new(client_of(url, settings)?, prefix)), url))
+    let client = Arc::new(PrefixStore::new(client_of(url, settings)?, prefix));
+    Ok(Remote::new(client, url).retrying_for(retry_timeout(settings)?))
+}
+
+fn retry_timeout(settings: &BTreeMap<String, String>) -> Result<Duration> {
+    let Some(text) = settings.get(RETRY_TIMEOUT) else { return Ok(patience::DEFAULT_TIMEOUT) };
+    humantime::parse_duration(text)
+        .map_err(|error| Error::config(format!("`{RETRY_TIMEOUT}` in [storage]: {error}")).hint("write it as \"30s\""))
 }
 
 /// A client for the whole bucket that a URL is in.
@@ -31,13 +40,17 @@ pub fn client_of(url: &str, settings: &BTreeMap<String, String>) -> Result<Arc<d
     check_settings(settings)?;
     let (scheme, rest) = url.split_once("://").unwrap_or_default();
     let root = format!("{scheme}://{}", rest.split('/').next().unwrap_or_default());
+    let retry = patience::retry_config(retry_timeout(settings)?);
     // One `[storage]` table serves every bucket, so each client takes the keys that it knows.
     macro_rules! configured {
         ($builder:ty) => {
-            settings.iter().fold(<$builder>::from_env().with_url(&root), |builder, (key, value)| match key.parse() {
-                Ok(key) => builder.with_config(key, value),
-                Err(_) => builder,
-            })
+            settings
+                .iter()
+                .fold(<$builder>::from_env().with_url(&root), |builder, (key, value)| match key.parse() {
+                    Ok(key) => builder.with_config(key, value),
+                    Err(_) => builder,
+                })
+                .with_retry(retry)
         };
     }
     let client: object_store::Result<Arc<dyn ObjectStore>> = match scheme {
@@ -55,7 +68,8 @@ pub fn client_of(url: &str, settings: &BTreeMap<String, String>) -> Result<Arc<d
 
 fn check_settings(settings: &BTreeMap<String, String>) -> Result<()> {
     let known = |key: &str| {
-        key.parse::<AmazonS3ConfigKey>().is_ok()
+        key == RETRY_TIMEOUT
+            || key.parse::<AmazonS3ConfigKey>().is_ok()
             || key.parse::<AzureConfigKey>().is_ok()
             || key.parse::<GoogleConfigKey>().is_ok()
     };

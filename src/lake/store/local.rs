@@ -117,14 +117,17 @@ impl Store for Local {
         Ok(Box::new(self.stage(path)?))
     }
 
-    fn put_new(&self, path: &str, content: Bytes) -> Result<bool> {
+    fn put_new(&self, path: &str, content: Bytes) -> Result<Option<String>> {
         let mut staged = self.stage(path)?;
         staged.write_all(&content)?;
         // Unlike a rename, a link fails if its name is taken.
         match staged.publish(|from, to| fs::hard_link(from, to)) {
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
-            other => other.map(|()| true).map_err(failed("write", &staged.target)),
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => return Ok(None),
+            other => other.map_err(failed("write", &staged.target))?,
         }
+        // The tag moves once more, when the temporary name goes.
+        drop(staged);
+        Ok(Some(self.find(path)?.map(|entry| entry.tag).unwrap_or_default()))
     }
 
     fn duplicate(&self, from: &str, to: &str) -> Result<()> {

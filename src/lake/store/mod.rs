@@ -5,6 +5,7 @@
 
 mod cloud;
 mod local;
+mod patience;
 mod remote;
 mod scratch;
 
@@ -20,7 +21,7 @@ pub use self::cloud::client_of;
 pub use self::local::Local;
 pub use self::remote::{Remote, runtime, wait, without_queries};
 pub use self::scratch::Scratch;
-use crate::{ErrorKind, Result};
+use crate::{Error, ErrorKind, Result};
 
 #[derive(Clone, Debug)]
 pub struct Entry {
@@ -47,8 +48,8 @@ pub trait Store: Send + Sync {
     /// Every file under `folder` whose path sorts after `after`, in no order.
     fn list(&self, folder: &str, after: &str) -> Result<Vec<Entry>>;
     fn create(&self, path: &str) -> Result<Box<dyn Upload>>;
-    /// Writes a file unless it exists, and says whether it did. Of racing callers, at most one wins.
-    fn put_new(&self, path: &str, content: Bytes) -> Result<bool>;
+    /// Writes a file unless it exists, and gives its tag if it did. Of racing callers, at most one wins.
+    fn put_new(&self, path: &str, content: Bytes) -> Result<Option<String>>;
     /// Gives a file a second name without passing its bytes through this process.
     fn duplicate(&self, from: &str, to: &str) -> Result<()>;
     /// A file that is already gone is no error.
@@ -74,6 +75,14 @@ pub trait Blob: Send + Sync {
 
     fn read_many(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
         ranges.iter().map(|range| self.read(range.clone())).collect()
+    }
+}
+
+/// A file that has been read whole.
+impl Blob for Bytes {
+    fn read(&self, range: Range<u64>) -> Result<Bytes> {
+        let part = self.get(range.start as usize..range.end as usize).map(|part| self.slice_ref(part));
+        part.ok_or_else(|| Error::storage("a read goes past the end of its file"))
     }
 }
 

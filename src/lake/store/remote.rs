@@ -3,9 +3,8 @@
 use std::future::ready;
 use std::io::{self, Read, Write};
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock, mpsc};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use futures::stream::BoxStream;
@@ -14,7 +13,9 @@ use object_store::buffered::BufWriter;
 use object_store::path::Path;
 use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
 use tokio::runtime::Runtime;
+use tokio::sync::OnceCell;
 
+use super::patience::{DEFAULT_TIMEOUT, Patience};
 use super::{Blob, Entry, Store, Upload};
 use crate::{Error, ErrorKind, Result};
 
@@ -23,8 +24,6 @@ const PARTS_IN_FLIGHT: usize = 4;
 const RANGES_IN_FLIGHT: usize = 32;
 /// Ranges this close are fetched as one, since a request costs more than the bytes between them.
 const GAP_BYTES_MAX: u64 = 128 << 10;
-const RESENDS_MAX: u32 = 5;
-const RESEND_WITHIN: Duration = Duration::from_secs(1);
 const PROBE: &str = "_silt/conditional-put";
 /// Planning a query recurses, and `verify` has a deep one. Only the part of a stack that is used takes memory.
 const STACK_BYTES: usize = 16 << 20;
@@ -33,76 +32,68 @@ pub fn runtime() -> io::Result<Runtime> {
     tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES).build()
 }
 
+fn network() -> Result<&'static Runtime> {
+    static RUNTIME: LazyLock<io::Result<Runtime>> = LazyLock::new(runtime);
+    RUNTIME.as_ref().map_err(|error| Error::storage(format!("cannot start network threads: {error}")))
+}
+
 /// Runs a future to its end. Safe on any thread, those of another runtime included.
 pub fn wait<T: Send + 'static>(future: impl Future<Output = T> + Send + 'static) -> Result<T> {
-    static RUNTIME: LazyLock<io::Result<Runtime>> = LazyLock::new(runtime);
-    let runtime = RUNTIME.as_ref().map_err(|error| Error::storage(format!("cannot start network threads: {error}")))?;
     let (sender, receiver) = mpsc::sync_channel(1);
-    runtime.spawn(async move { sender.send(future.await).is_ok() });
+    network()?.spawn(async move { sender.send(future.await).is_ok() });
     receiver.recv().map_err(|_| Error::storage("a network task ended without an answer"))
 }
 
 pub struct Remote {
     store: Arc<dyn ObjectStore>,
     url: String,
-    honours_conditions: AtomicBool,
+    patience: Arc<Patience>,
+    honours_conditions: Arc<OnceCell<bool>>,
 }
 
 impl Remote {
     /// `url` is only for messages: `store` is already rooted at it.
     pub fn new(store: Arc<dyn ObjectStore>, url: &str) -> Self {
-        Self { store, url: url.trim_end_matches('/').to_owned(), honours_conditions: AtomicBool::new(false) }
+        let patience = Arc::new(Patience::new(DEFAULT_TIMEOUT));
+        Self { store, url: url.trim_end_matches('/').to_owned(), patience, honours_conditions: Arc::default() }
+    }
+
+    pub(super) fn retrying_for(self, timeout: Duration) -> Self {
+        Self { patience: Arc::new(Patience::new(timeout)), ..self }
     }
 
     fn object(&self, path: &str) -> Result<Object> {
         let place = self.locate(path);
         let path = Path::parse(path).map_err(|error| Error::input(error).at(&place).hint("rename the object"))?;
-        Ok(Object { store: self.store.clone(), path, place })
+        Ok(Object { store: self.store.clone(), patience: self.patience.clone(), path, place })
     }
 
-    fn create_only(&self, path: &str, content: Bytes) -> Result<bool> {
-        self.object(path)?.request("write", |store, path| async move {
-            match resending(|| store.put_opts(&path, content.clone().into(), PutMode::Create.into())).await {
-                Err(object_store::Error::AlreadyExists { .. } | object_store::Error::Precondition { .. }) => Ok(false),
-                other => other.map(|_| true),
-            }
-        })
+    /// Whether the store refuses to create an object twice. Callers share one answer.
+    fn probe(&self) -> impl Future<Output = object_store::Result<bool>> + Send + 'static + use<> {
+        let (store, patience, answer) = (self.store.clone(), self.patience.clone(), self.honours_conditions.clone());
+        async move {
+            let create = || patience.resending(|| create_only(store.clone(), PROBE.into(), Bytes::new()));
+            let ask = || async { Ok::<_, object_store::Error>(create().await?.is_none() || create().await?.is_none()) };
+            answer.get_or_try_init(ask).await.copied()
+        }
     }
 
     /// Some S3 look-alikes accept the condition and ignore it, which would let one commit replace another.
     fn check_conditions(&self) -> Result<()> {
-        let probe = || self.create_only(PROBE, Bytes::new());
-        if !self.honours_conditions.load(Ordering::Relaxed) && probe()? && probe()? {
-            return Err(Error::stopped(format!(
-                "{} ignores conditional puts, so overlapping runs could lose a commit",
-                self.url
-            ))
-            .hint("use a store that honours `If-None-Match: *`, or upgrade this one"));
+        if self.honours_conditions.get() == Some(&true) || self.object(PROBE)?.answer("write", self.probe())? {
+            return Ok(());
         }
-        self.honours_conditions.store(true, Ordering::Relaxed);
-        Ok(())
+        Err(Error::stopped(format!("{} ignores conditional puts, so overlapping runs could lose a commit", self.url))
+            .hint("use a store that honours `If-None-Match: *`, or upgrade this one"))
     }
 }
 
-/// `object_store` gives up on a conditional put or a bulk delete whose connection breaks, and MinIO closes
-/// the connection after each put that it refuses. Ours can be sent again: a writer knows its commit by its bytes.
-async fn resending<T, F: Future<Output = object_store::Result<T>>>(send: impl Fn() -> F) -> object_store::Result<T> {
-    for attempt in 0..RESENDS_MAX {
-        let start = Instant::now();
-        match send().await {
-            // A failure that took long has had the library's own retries.
-            Err(error) if is_broken_connection(&error) && start.elapsed() < RESEND_WITHIN => {
-                tokio::time::sleep(Duration::from_millis(10 << attempt)).await;
-            }
-            settled => return settled,
-        }
+/// The new object's tag, unless the name is taken.
+async fn create_only(store: Arc<dyn ObjectStore>, path: Path, content: Bytes) -> object_store::Result<Option<String>> {
+    match store.put_opts(&path, content.into(), PutMode::Create.into()).await {
+        Err(object_store::Error::AlreadyExists { .. } | object_store::Error::Precondition { .. }) => Ok(None),
+        other => other.map(|put| Some(put.e_tag.unwrap_or_default().trim_matches('"').to_owned())),
     }
-    send().await
-}
-
-fn is_broken_connection(error: &(dyn std::error::Error + 'static)) -> bool {
-    let mut causes = std::iter::successors(Some(error), |error| error.source());
-    causes.any(|cause| cause.downcast_ref::<reqwest::Error>().is_some_and(|error| error.status().is_none()))
 }
 
 fn entry(meta: ObjectMeta) -> Entry {
@@ -164,61 +155,70 @@ impl Store for Remote {
 
     fn list(&self, folder: &str, after: &str) -> Result<Vec<Entry>> {
         let after = (!after.is_empty()).then(|| self.object(after)).transpose()?.map(|object| object.path);
-        self.object(folder)?.request("list", |store, folder| async move {
+        self.object(folder)?.request("list", move |store, folder| {
             let listing = match &after {
                 Some(after) => store.list_with_offset(Some(&folder), after),
                 None => store.list(Some(&folder)),
             };
-            listing.map_ok(entry).try_collect().await
+            listing.map_ok(entry).try_collect()
         })
     }
 
     fn create(&self, path: &str) -> Result<Box<dyn Upload>> {
-        let object = self.object(path)?;
-        let writer = BufWriter::with_capacity(object.store.clone(), object.path.clone(), PART_BYTES);
-        Ok(Box::new(Multipart {
-            object,
-            writer: Some(writer.with_max_concurrency(PARTS_IN_FLIGHT)),
-            buffer: Vec::new(),
-        }))
+        // A commit is likely to follow, and then finds the answer waiting.
+        if !self.honours_conditions.initialized() {
+            network()?.spawn(self.probe());
+        }
+        Ok(Box::new(Multipart { object: self.object(path)?, has_begun: false, writer: None, buffer: Vec::new() }))
     }
 
-    fn put_new(&self, path: &str, content: Bytes) -> Result<bool> {
+    fn put_new(&self, path: &str, content: Bytes) -> Result<Option<String>> {
         self.check_conditions()?;
-        self.create_only(path, content)
+        self.object(path)?.request("write", move |store, path| create_only(store, path, content.clone()))
     }
 
     fn duplicate(&self, from: &str, to: &str) -> Result<()> {
         let to = self.object(to)?.path;
-        self.object(from)?.request("copy", |store, from| async move { store.copy(&from, &to).await })
+        self.object(from)?.request("copy", move |store, from| {
+            let to = to.clone();
+            async move { store.copy(&from, &to).await }
+        })
     }
 
     fn delete(&self, paths: &[String]) -> Result<()> {
         let paths = paths.iter().map(|path| Ok(self.object(path)?.path)).collect::<Result<Vec<_>>>()?;
-        self.object("")?.request("delete from", |store, _| async move {
-            resending(|| {
-                let answers = store.delete_stream(futures::stream::iter(paths.clone()).map(Ok).boxed());
-                let is_gone = |answer: &_| matches!(answer, Err(object_store::Error::NotFound { .. }));
-                answers.filter(move |answer| ready(!is_gone(answer))).try_for_each(|_| ready(Ok(())))
-            })
-            .await
+        self.object("")?.request("delete from", move |store, _| {
+            let answers = store.delete_stream(futures::stream::iter(paths.clone()).map(Ok).boxed());
+            let is_gone = |answer: &_| matches!(answer, Err(object_store::Error::NotFound { .. }));
+            answers.filter(move |answer| ready(!is_gone(answer))).try_for_each(|_| ready(Ok(())))
         })
     }
 }
 
 struct Object {
     store: Arc<dyn ObjectStore>,
+    patience: Arc<Patience>,
     path: Path,
     place: String,
 }
 
 impl Object {
-    fn request<T, F>(&self, action: &str, send: impl FnOnce(Arc<dyn ObjectStore>, Path) -> F) -> Result<T>
+    /// Sends a request, and again while its connection breaks.
+    fn request<T, F>(&self, action: &str, send: impl Fn(Arc<dyn ObjectStore>, Path) -> F + Send + 'static) -> Result<T>
     where
         T: Send + 'static,
         F: Future<Output = object_store::Result<T>> + Send + 'static,
     {
-        wait(send(self.store.clone(), self.path.clone()))?.map_err(|error| {
+        let (store, patience, path) = (self.store.clone(), self.patience.clone(), self.path.clone());
+        self.answer(action, async move { patience.resending(move || send(store.clone(), path.clone())).await })
+    }
+
+    fn answer<T: Send + 'static>(
+        &self,
+        action: &str,
+        request: impl Future<Output = object_store::Result<T>> + Send + 'static,
+    ) -> Result<T> {
+        wait(request)?.map_err(|error| {
             let missing = matches!(error, object_store::Error::NotFound { .. });
             let kind = if missing { ErrorKind::Missing } else { ErrorKind::Storage };
             Error::new(kind, format!("cannot {action} {}: {}", self.place, without_queries(&error.to_string())))
@@ -239,7 +239,9 @@ impl Blob for Object {
         if range.is_empty() {
             return Ok(Bytes::new());
         }
-        self.request("read", |store, path| async move { store.get_range(&path, range).await })
+        self.request("read", move |store, path| {
+ let range = range.clone();
+ async move { store.get_range(&path, range).await }})
     }
 
     fn read_many(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
@@ -253,12 +255,9 @@ impl Blob for Object {
             }
         }
         let wanted = spans.clone();
-        let fetched: Vec<Bytes> = self.request("read", |store, path| async move {
-            futures::stream::iter(wanted)
-                .map(|span| store.get_range(&path, span))
-                .buffered(RANGES_IN_FLIGHT)
-                .try_collect()
-                .await
+        let fetched: Vec<Bytes> = self.request("read", move |store, path| {
+            let spans = futures::stream::iter(wanted.clone());
+            async move { spans.map(|span| store.get_range(&path, span)).buffered(RANGES_IN_FLIGHT).try_collect().await }
         })?;
         let cut = |range: &Range<u64>| {
             if range.is_empty() {
@@ -284,7 +283,7 @@ impl Read for Download {
         if self.part.is_empty()
             && let Some(mut parts) = self.parts.take()
         {
-            let next = self.object.request("read", |_, _| async move { Ok((parts.try_next().await?, parts)) });
+            let next = self.object.answer("read", async move { Ok((parts.try_next().await?, parts)) });
             let (part, parts) = next.map_err(io::Error::other)?;
             (self.part, self.parts) = (part.unwrap_or_default(), Some(parts));
         }
@@ -294,16 +293,26 @@ impl Read for Download {
 
 struct Multipart {
     object: Object,
+    has_begun: bool,
     writer: Option<BufWriter>,
     buffer: Vec<u8>,
 }
 
 impl Multipart {
     fn send(&mut self, last: bool) -> Result<()> {
-        let mut writer =
-            self.writer.take().ok_or_else(|| Error::storage(format!("{} was abandoned", self.object.place)))?;
-        let bytes = Bytes::from(std::mem::take(&mut self.buffer));
-        self.writer = self.object.request("write", |_, _| async move {
+        let (object, bytes) = (&self.object, Bytes::from(std::mem::take(&mut self.buffer)));
+        let mut writer = match std::mem::replace(&mut self.has_begun, true) {
+            true => self.writer.take().ok_or_else(|| Error::storage(format!("{} was abandoned", object.place)))?,
+            false if last => {
+                return object.request("write", move |store, path| {
+                    let content = bytes.clone();
+                    async move { store.put(&path, content.into()).await.map(drop) }
+                });
+            }
+            false => BufWriter::with_capacity(object.store.clone(), object.path.clone(), PART_BYTES)
+                .with_max_concurrency(PARTS_IN_FLIGHT),
+        };
+        self.writer = object.answer("write", async move {
             writer.put(bytes).await?;
             if !last {
                 return Ok(Some(writer));

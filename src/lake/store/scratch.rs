@@ -61,7 +61,7 @@ impl Store for Scratch {
         self.own.create(path)
     }
 
-    fn put_new(&self, path: &str, content: Bytes) -> Result<bool> {
+    fn put_new(&self, path: &str, content: Bytes) -> Result<Option<String>> {
         self.own.put_new(path, content)
     }
 

@@ -1,7 +1,9 @@
 //! One version of a Delta table, replayed from its log.
 
+mod state;
+
 use std::collections::{BTreeMap, HashSet};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
@@ -9,8 +11,9 @@ use indexmap::IndexMap;
 use rayon::prelude::*;
 use serde::de::DeserializeOwned;
 
+pub(super) use self::state::State;
 use super::log::checkpoint::{self, Checkpoint};
-use super::log::{self, Action, Metadata, Protocol, Remove, Transaction, protocol, schema};
+use super::log::{self, Action, Listing, Metadata, Protocol, Remove, Transaction, protocol, schema};
 use super::retention::DEFAULT_LOG_RETENTION_MS;
 use super::store::Store;
 use super::{DataFile, Draft, Lake, deletion_vector};
@@ -28,6 +31,8 @@ pub struct Table {
     pub(super) root: String,
     /// The version that the next commit takes, and so zero if the table does not exist.
     pub(super) next_version: u64,
+    /// Of the last commit's file, if it is known. It changes if the table is made anew.
+    pub(super) tag: Option<String>,
     pub(super) protocol: Protocol,
     pub(super) metadata: Metadata,
     pub(super) schema: SchemaRef,
@@ -40,6 +45,8 @@ pub struct Table {
     committed_ms: Option<i64>,
     /// Where new index segments go, if not beside the data.
     pub(super) private_index: Option<Arc<dyn Store>>,
+    /// The files that a probe has found in the key index since the table was opened.
+    pub(super) indexed: Arc<Mutex<HashSet<String>>>,
 }
 
 impl Table {
@@ -48,6 +55,7 @@ impl Table {
             lake: lake.clone(),
             root,
             next_version: 0,
+            tag: None,
             protocol: Protocol::default(),
             metadata: Metadata::default(),
             schema: Arc::new(Schema::empty()),
@@ -58,6 +66,7 @@ impl Table {
             log_bytes: 0,
             committed_ms: None,
             private_index: None,
+            indexed: Arc::default(),
         }
     }
 
@@ -77,16 +86,23 @@ impl Table {
             (self.checkpoint, self.next_version) = (Some(checkpoint), checkpoint.version + 1);
             self.apply(actions);
         }
-        self.catch_up(&old_schema).map(drop)
+        self.catch_up(&self.list_log()?, &old_schema).map(drop)
     }
 
     /// Moves to the latest version. Says whether the commits on the way changed any row.
     pub fn refresh(&mut self) -> Result<bool> {
-        if self.log_has_moved_on()? {
+        let listing = self.list_log()?;
+        let is_replaced = self.tag.is_some() && listing.tag_before(self.next_version) != self.tag.as_ref();
+        if is_replaced || self.log_has_moved_on()? {
             *self = Self { private_index: self.private_index.clone(), ..Self::load(&self.lake, self.root.clone())? };
             return Ok(true);
         }
-        self.catch_up(&self.metadata.schema_string.clone())
+        self.catch_up(&listing, &self.metadata.schema_string.clone())
+    }
+
+    /// The log from this version's own commit on.
+    fn list_log(&self) -> Result<Listing> {
+        log::list(self.store(), &self.root, self.next_version.saturating_sub(1)..self.next_version)
     }
 
     /// Whether the commit after this version has been made and cleaned up again, so that its name only
@@ -97,8 +113,8 @@ impl Table {
             && checkpoint::pointed_at(self.store(), &self.root)? > Some(self.next_version))
     }
 
-    fn catch_up(&mut self, old_schema: &str) -> Result<bool> {
-        let commits = log::read_commits(self.store(), &self.root, self.next_version)?;
+    fn catch_up(&mut self, listing: &Listing, old_schema: &str) -> Result<bool> {
+        let commits = log::read_commits(self.store(), &self.root, self.next_version, listing)?;
         let place = |index: usize| self.store().locate(&log::commit_path(&self.root, self.next_version + index as u64));
         let parse = |(index, lines): (usize, &bytes::Bytes)| log::parse(lines).map_err(|error| error.at(place(index)));
         let parsed = commits.par_iter().enumerate().with_min_len(8).map(parse).collect::<Result<Vec<_>>>()?;
@@ -110,6 +126,7 @@ impl Table {
         for (actions, lines) in parsed.into_iter().zip(&commits) {
             self.advance(actions, lines.len());
         }
+        self.tag = listing.tag_before(self.next_version).cloned();
         if self.exists() {
             protocol::check_readable(&self.protocol, &self.metadata).map_err(|error| error.at(self.locate()))?;
             if self.metadata.schema_string != old_schema {
