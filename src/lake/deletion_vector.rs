@@ -9,8 +9,8 @@ use rayon::prelude::*;
 use roaring::{RoaringBitmap, RoaringTreemap};
 use uuid::Uuid;
 
-use super::{DataFile, Table};
 use super::log::DeletionVector;
+use super::{DataFile, Table};
 use crate::{Error, Result};
 
 const FILE_VERSION: u8 = 1;

@@ -41,7 +41,9 @@ pub struct Draft {
 
 enum Claim {
     /// The commit file's tag comes with the reply, and so may be lost with it.
-    Won { tag: Option<String> },
+    Won {
+        tag: Option<String>,
+    },
     Lost,
 }
 

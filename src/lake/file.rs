@@ -24,7 +24,14 @@ pub struct DataFile {
 
 impl DataFile {
     pub(super) fn new(add: Add) -> Self {
-        Self { add, unsaved: false, stats: Arc::default(), dead: OnceLock::new(), parquet: OnceLock::new(), content: None }
+        Self {
+            add,
+            unsaved: false,
+            stats: Arc::default(),
+            dead: OnceLock::new(),
+            parquet: OnceLock::new(),
+            content: None,
+        }
     }
 
     pub(super) fn with_content(self, content: Option<Bytes>) -> Self {

@@ -48,7 +48,13 @@ impl ParquetFile {
         Self::read_footer(store, path, content.len() as u64, Arc::new(content.clone()), (0, content))
     }
 
-    fn read_footer(store: Arc<dyn Store>, path: String, size: u64, blob: Arc<dyn Blob>, tail: (u64, Bytes)) -> Result<Self> {
+    fn read_footer(
+        store: Arc<dyn Store>,
+        path: String,
+        size: u64,
+        blob: Arc<dyn Blob>,
+        tail: (u64, Bytes),
+    ) -> Result<Self> {
         let options = ArrowReaderOptions::new()
             .with_skip_arrow_metadata(true)
             .with_offset_index_policy(PageIndexPolicy::Optional);

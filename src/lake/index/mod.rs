@@ -96,10 +96,8 @@ impl<'a> Index<'a> {
         };
         let places: HashMap<&str, usize> = files.iter().enumerate().map(|(place, file)| (file.name(), place)).collect();
         let mut hits: Vec<Vec<Hit>> = vec![Vec::new(); files.len()];
-        let (indexed, scanned) = rayon::join(
-            || segments.par_iter().map(look_up).collect::<Result<Vec<_>>>(),
-            || self.scan(prints, &loose),
-        );
+        let (indexed, scanned) =
+            rayon::join(|| segments.par_iter().map(look_up).collect::<Result<Vec<_>>>(), || self.scan(prints, &loose));
         for (name, found) in indexed?.into_iter().flatten().chain(scanned?) {
             if let Some(&place) = places.get(name.as_str()) {
                 hits[place].extend(found);

@@ -45,9 +45,8 @@ impl Lake {
     pub(super) fn read_summary(&self, name: &str, root: &str) {
         let is_needed = || {
             let contents = self.kept.contents();
-            let was_dropped = |seen: &Seen| {
-                !contents.states.contains_key(root) && seen.folders.iter().any(|folder| folder == root)
-            };
+            let was_dropped =
+                |seen: &Seen| !contents.states.contains_key(root) && seen.folders.iter().any(|folder| folder == root);
             contents.summaries.get(name).is_none_or(was_dropped)
         };
         if !self.store.is_remote() || !is_needed() {
@@ -90,7 +89,9 @@ impl Table {
     pub(in crate::lake) fn blank_summary(&self) -> Result<()> {
         match self.root.split_once('/').filter(|(layer, _)| *layer != Layer::Rejected.name()) {
             // No run can have read this content before.
-            Some((_, name)) if self.store().is_remote() => self.store().put(&path(name), uuid::Uuid::new_v4().as_bytes()),
+            Some((_, name)) if self.store().is_remote() => {
+                self.store().put(&path(name), uuid::Uuid::new_v4().as_bytes())
+            }
             // The warehouse may be a copy of a bucket.
             Some((_, name)) => self.store().delete(&[path(name)]),
             None => Ok(()),

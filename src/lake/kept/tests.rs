@@ -30,7 +30,9 @@ fn seen_by(lake: &Lake) -> (u64, Vec<i64>) {
 }
 
 fn delete_folder(store: &dyn Store) {
-    store.delete(&store.list("current/t", "").unwrap().into_iter().map(|entry| entry.path).collect::<Vec<_>>()).unwrap();
+    store
+        .delete(&store.list("current/t", "").unwrap().into_iter().map(|entry| entry.path).collect::<Vec<_>>())
+        .unwrap();
 }
 
 fn summary(store: &dyn Store) -> String {

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use rayon::prelude::*;
 
-use super::{Blob, Entry, Store, Upload};
+use super::{Blob, Entry, Store, Upload, Version};
 use crate::{Error, ErrorKind, Result};
 
 const WRITE_BUFFER_BYTES: usize = 256 << 10;
@@ -74,6 +74,10 @@ fn entry(path: String, found: &fs::Metadata) -> Entry {
     Entry { path, size: found.len(), modified_ms: found.mtime() * 1000 + found.mtime_nsec() / 1_000_000, tag }
 }
 
+fn version_of(content: &[u8]) -> Version {
+    Version { tag: Some(xxhash_rust::xxh3::xxh3_64(content).to_string()), generation: None }
+}
+
 impl Store for Local {
     fn locate(&self, path: &str) -> String {
         let place = self.root.join(path);
@@ -128,6 +132,31 @@ impl Store for Local {
         // The tag moves once more, when the temporary name goes.
         drop(staged);
         Ok(Some(self.find(path)?.map(|entry| entry.tag).unwrap_or_default()))
+    }
+
+    fn read_versioned(&self, path: &str) -> Result<Option<(Bytes, Version)>> {
+        Ok(self.read_if_there(path)?.map(|content| (content.clone(), version_of(&content))))
+    }
+
+    fn replace(&self, path: &str, old: Option<&Version>, content: Bytes) -> Result<Option<Version>> {
+        let mut staged = self.stage(path)?;
+        staged.write_all(&content)?;
+        let rename_if_unchanged = |from: &Path, to: &Path| {
+            // The system holds this lock only from the comparison to the rename, and drops it if the process dies.
+            // Where it has no locks, the comparison alone must do.
+            let folder = File::open(to.parent().unwrap_or(to))?;
+            let is_free = !matches!(folder.try_lock(), Err(fs::TryLockError::WouldBlock));
+            let found = fs::read(to).ok().map(|content| version_of(&content));
+            if is_free && found.as_ref() == old {
+                fs::rename(from, to)
+            } else {
+                Err(io::ErrorKind::AlreadyExists.into())
+            }
+        };
+        match staged.publish(rename_if_unchanged) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(None),
+            other => other.map(|()| Some(version_of(&content))).map_err(failed("write", &staged.target)),
+        }
     }
 
     fn duplicate(&self, from: &str, to: &str) -> Result<()> {

@@ -33,6 +33,14 @@ pub struct Entry {
     pub tag: String,
 }
 
+/// Which content a file had when it was read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Version {
+    tag: Option<String>,
+    /// Google's stores go by this, and not by the tag.
+    generation: Option<String>,
+}
+
 /// Every write is durable when it returns, and is seen whole or not at all.
 pub trait Store: Send + Sync {
     /// A path as a user would write it.
@@ -50,6 +58,10 @@ pub trait Store: Send + Sync {
     fn create(&self, path: &str) -> Result<Box<dyn Upload>>;
     /// Writes a file unless it exists, and gives its tag if it did. Of racing callers, at most one wins.
     fn put_new(&self, path: &str, content: Bytes) -> Result<Option<String>>;
+    /// A file with its version, if it is there.
+    fn read_versioned(&self, path: &str) -> Result<Option<(Bytes, Version)>>;
+    /// Writes a file if it still has the `old` version, or with `None` if it is not there. Returns the new one if so.
+    fn replace(&self, path: &str, old: Option<&Version>, content: Bytes) -> Result<Option<Version>>;
     /// Gives a file a second name without passing its bytes through this process.
     fn duplicate(&self, from: &str, to: &str) -> Result<()>;
     /// A file that is already gone is no error.

@@ -11,12 +11,12 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use object_store::buffered::BufWriter;
 use object_store::path::Path;
-use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
+use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, UpdateVersion};
 use tokio::runtime::Runtime;
 use tokio::sync::OnceCell;
 
 use super::patience::{DEFAULT_TIMEOUT, Patience};
-use super::{Blob, Entry, Store, Upload};
+use super::{Blob, Entry, Store, Upload, Version};
 use crate::{Error, ErrorKind, Result};
 
 const PART_BYTES: usize = 8 << 20;
@@ -177,6 +177,34 @@ impl Store for Remote {
         self.object(path)?.request("write", move |store, path| create_only(store, path, content.clone()))
     }
 
+    fn read_versioned(&self, path: &str) -> Result<Option<(Bytes, Version)>> {
+        let read = self.object(path)?.request("read", |store, path| async move {
+            let found = store.get(&path).await?;
+            let version = Version { tag: found.meta.e_tag.clone(), generation: found.meta.version.clone() };
+            Ok((found.bytes().await?, version))
+        });
+        match read {
+            Err(error) if error.kind() == ErrorKind::Missing => Ok(None),
+            other => other.map(Some),
+        }
+    }
+
+    fn replace(&self, path: &str, old: Option<&Version>, content: Bytes) -> Result<Option<Version>> {
+        use object_store::Error::{AlreadyExists, NotFound, Precondition};
+        let update = |old: &Version| UpdateVersion { e_tag: old.tag.clone(), version: old.generation.clone() };
+        let mode = old.map(update).map_or(PutMode::Create, PutMode::Update);
+        self.object(path)?.request("write", move |store, path| {
+            let (content, mode) = (content.clone(), mode.clone());
+            async move {
+                match store.put_opts(&path, content.into(), mode.clone().into()).await {
+                    Err(AlreadyExists { .. } | Precondition { .. }) => Ok(None),
+                    Err(NotFound { .. }) if mode != PutMode::Create => Ok(None),
+                    other => other.map(|put| Some(Version { tag: put.e_tag, generation: put.version })),
+                }
+            }
+        })
+    }
+
     fn duplicate(&self, from: &str, to: &str) -> Result<()> {
         let to = self.object(to)?.path;
         self.object(from)?.request("copy", move |store, from| {
@@ -240,8 +268,9 @@ impl Blob for Object {
             return Ok(Bytes::new());
         }
         self.request("read", move |store, path| {
- let range = range.clone();
- async move { store.get_range(&path, range).await }})
+            let range = range.clone();
+            async move { store.get_range(&path, range).await }
+        })
     }
 
     fn read_many(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::{Blob, Entry, Local, Store, Upload};
+use super::{Blob, Entry, Local, Store, Upload, Version};
 use crate::{ErrorKind, Result};
 
 pub struct Scratch {
@@ -63,6 +63,14 @@ impl Store for Scratch {
 
     fn put_new(&self, path: &str, content: Bytes) -> Result<Option<String>> {
         self.own.put_new(path, content)
+    }
+
+    fn read_versioned(&self, path: &str) -> Result<Option<(Bytes, Version)>> {
+        self.real.read_versioned(path)
+    }
+
+    fn replace(&self, path: &str, _: Option<&Version>, _: Bytes) -> Result<Option<Version>> {
+        Err(crate::Error::storage(format!("a dry run cannot replace {}", self.locate(path))))
     }
 
     fn duplicate(&self, from: &str, to: &str) -> Result<()> {
