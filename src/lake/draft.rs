@@ -233,6 +233,9 @@ impl Draft {
             {
                 self.staged = staged.into_iter().filter(|path| !named.contains(path)).collect();
                 table.advance(actions, content.len());
+                for file in self.files_where(|file| file.has_content() && !self.base.has(file)) {
+                    table.files.insert(file.name().to_owned(), file);
+                }
                 (table.schema, table.tag) = (self.next.schema.clone(), tag);
                 return Ok(table);
             }

@@ -38,6 +38,10 @@ impl DataFile {
         Self { content, ..self }
     }
 
+    pub(super) fn has_content(&self) -> bool {
+        self.content.is_some()
+    }
+
     /// The same file with these rows dead.
     pub(super) fn masked(&self, dead: RoaringBitmap) -> Self {
         Self { unsaved: true, dead: OnceLock::from(Arc::new(dead)), ..self.clone() }

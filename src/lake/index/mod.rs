@@ -8,6 +8,7 @@
 mod block;
 mod segment;
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::{Arc, MutexGuard, PoisonError};
 
@@ -90,7 +91,8 @@ impl<'a> Index<'a> {
 
     /// For each file, the rows that have one of the keys, dead rows included.
     fn hits(&self, prints: &[Print], files: &[Arc<DataFile>]) -> Result<Vec<Vec<Hit>>> {
-        let (segments, loose) = self.cover(files)?;
+        let (covered, opened) = rayon::join(|| self.cover(files), || self.open_newest(files));
+        let (segments, loose) = opened.and(covered)?;
         let look_up = |segment: &Segment| {
             self.dropping_if_lost(std::slice::from_ref(segment), segment.look_up(self.table, prints))
         };
@@ -104,6 +106,20 @@ impl<'a> Index<'a> {
             }
         }
         Ok(hits)
+    }
+
+    /// Fetches from a bucket the ends of the files that are likely too new to be in a segment.
+    fn open_newest(&self, files: &[Arc<DataFile>]) -> Result<()> {
+        if !self.table.store().is_remote() {
+            return Ok(());
+        }
+        let (mut files, mut rows) = (files.to_vec(), 0);
+        files.sort_by_key(|file| Reverse(file.add.modification_time));
+        let newest = files.iter().take_while(|file| {
+            rows += file.stats().rows().unwrap_or(SCAN_ROWS_MAX);
+            rows < SCAN_ROWS_MAX
+        });
+        files[..newest.count()].par_iter().try_for_each(|file| file.parquet(self.table).map(drop))
     }
 
     /// Indexes these files now if they are due, so that the next probe does not have to. A run that has

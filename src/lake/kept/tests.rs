@@ -13,7 +13,8 @@ fn bucket() -> Arc<dyn Store> {
 /// Commits `id` as the table's only row.
 fn replace_rows(lake: &Lake, id: i64) -> Table {
     let table = lake.open(Layer::Current, "t").unwrap();
-    let rows = RecordBatch::try_from_iter([("id", Arc::new(Int64Array::from(vec![id])) as ArrayRef)]).unwrap();
+    let ids: ArrayRef = Arc::new(Int64Array::from(vec![id]));
+    let rows = RecordBatch::try_from_iter_with_nullable([("id", ids, true)]).unwrap();
     let mut draft = table.draft().unwrap();
     draft.set_schema(rows.schema());
     let mut writer = draft.writer(rows.schema());
