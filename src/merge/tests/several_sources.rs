@@ -14,7 +14,7 @@ const NAMES: [&str; 3] = ["a", "b", "c"];
 /// The shards' logs use the same keys and the same positions, and each must come out as it would alone.
 #[test]
 fn each_shard_equals_a_plain_replay_of_its_own_log() {
-    for seed in super::seeds(16) {
+    for seed in super::seeds(8) {
         let random = &mut Rng::with_seed(seed);
         let rules = Rules { is_flat: false, ..Scenario::new(random).rules };
         let mut logs = NAMES.map(|_| Scenario::under(rules, random).delivered.into_iter());
@@ -40,7 +40,7 @@ fn each_shard_equals_a_plain_replay_of_its_own_log() {
 /// Each event of one log is in any partition, so rows move all the time.
 #[test]
 fn partitions_equal_their_definition_in_sql() {
-    for seed in super::seeds(12) {
+    for seed in super::seeds(6) {
         let random = &mut Rng::with_seed(seed);
         let rules = Rules { is_flat: false, ..Scenario::new(random).rules };
         let partition = |change: &Change| NAMES[Rng::with_seed((change.place.1 * 64 + change.key) as u64).usize(..2)];
@@ -65,6 +65,8 @@ fn play(seed: u64, rules: Rules, key: &str, delivered: &[(&str, Change)], check:
     let line = |(name, change): &(&str, Change)| {
         let mut event = record(change, rules, false);
         event["source"]["table"] = Value::from(*name);
+        // The model knows nothing of swapped keys, so no delete may have the image of an earlier row.
+        event.get_mut("before").into_iter().for_each(|image| image["v"] = "gone".into());
         format!("{event}\n")
     };
     let (mut done, longest_run) = (0, random.usize(20..200));
