@@ -42,6 +42,7 @@ mod format;
 mod ingest;
 mod job;
 mod lake;
+mod manifest;
 mod merge;
 mod progress;
 mod query;

@@ -5,6 +5,7 @@ mod cluster;
 mod export;
 mod grid;
 mod init;
+mod log;
 mod operations;
 mod output;
 mod report;
@@ -66,7 +67,7 @@ fn run(arguments: &Arguments) -> Result<ExitCode> {
             on(tables)?.rebuild_with(Rebuild { drop_batch, old_key })?
         }
         Command::Maintain { tables, retain } => on(tables)?.maintain(retain.map(|retain| *retain)),
-        Command::Operations(command) => return operations::run(command, open()?, arguments.json),
+        Command::Operations(command) => return operations::run(command, &arguments.config, open, arguments.json),
         Command::Triggers(options) => return triggers::run(options, &arguments.config).map(|()| ExitCode::SUCCESS),
         Command::Sql(options) => return sql::run(&open()?, options, arguments.json).map(|()| ExitCode::SUCCESS),
         Command::Init(flags) => return init::run(flags, &arguments.config, arguments.json).map(|()| ExitCode::SUCCESS),

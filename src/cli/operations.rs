@@ -1,15 +1,17 @@
 //! The commands for running unattended.
 
 use std::io::Write;
+use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use chrono::{DateTime, Utc};
 use indicatif::HumanCount;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::arguments::Tables;
 use crate::job::operations::{Scheduler, TableStatus};
-use crate::{Project, Result};
+use crate::{Project, Result, TableReport};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -27,7 +29,7 @@ pub enum Command {
     Status {
         #[command(flatten)]
         tables: Tables,
-        /// Exit with 1 if a table is stopped, or its newest applied change is older than this
+        /// Exit with 1 if a table is stopped, or has had no good sync for this long
         #[arg(long, value_name = "DURATION")]
         max_age: Option<humantime::Duration>,
     },
@@ -43,11 +45,13 @@ pub enum Command {
     },
 }
 
-pub fn run(command: &Command, project: Project, json: bool) -> Result<ExitCode> {
+pub fn run(command: &Command, config: &Path, open: impl Fn() -> Result<Project>, json: bool) -> Result<ExitCode> {
     match command {
-        Command::Run { tables, metrics } => schedule(project.only(&tables.table)?, metrics.as_deref(), json),
+        Command::Run { tables, metrics } => {
+            schedule(Scheduler::new(config.to_owned(), tables.table.clone())?, metrics.as_deref(), json)
+        }
         Command::Status { tables, max_age } => {
-            let statuses = project.only(&tables.table)?.status(max_age.map(Into::into));
+            let statuses = open()?.only(&tables.table)?.status(max_age.map(Into::into))?;
             let text = match json {
                 true => serde_json::json!({ "tables": statuses }).to_string(),
                 false => statuses.iter().map(describe).collect::<Vec<_>>().join("\n"),
@@ -56,29 +60,28 @@ pub fn run(command: &Command, project: Project, json: bool) -> Result<ExitCode> 
             let _ = writeln!(std::io::stdout(), "{text}");
             Ok(ExitCode::from(u8::from(max_age.is_some() && !statuses.iter().all(TableStatus::is_ok))))
         }
-        Command::Erase { table, key } => Ok(super::finish(&project.only(&[table])?.erase(key)?, json)),
+        Command::Erase { table, key } => Ok(super::finish(&open()?.only(&[table])?.erase(key)?, json)),
     }
 }
 
-fn schedule(project: Project, metrics: Option<&str>, json: bool) -> Result<ExitCode> {
-    let scheduler = Scheduler::new(project);
+fn schedule(mut scheduler: Scheduler, metrics: Option<&str>, json: bool) -> Result<ExitCode> {
+    super::log::start(json)?;
     on_signals(scheduler.stopper())?;
     if let Some(address) = metrics.map(|address| scheduler.serve_metrics(address)).transpose()?.flatten() {
-        let _ = writeln!(std::io::stderr(), "serving http://{address}/metrics and /health");
+        tracing::info!("serving http://{address}/metrics and /health");
     }
     let mut last_notes = Vec::new();
     scheduler.run(|report| {
-        let is_news = |table: &crate::TableReport| {
-            table.error.is_some()
-                || !table.schema_changes.is_empty()
-                || table.read > Some(0)
-                || table.merged.is_some_and(|counts| counts.events > 0)
-        };
-        let has_new_notes =
-            !report.notes.is_empty() && std::mem::replace(&mut last_notes, report.notes.clone()) != report.notes;
-        // A year of idle runs leaves no line in the log.
-        if report.tables.iter().any(is_news) || !report.rejected.is_empty() || has_new_notes {
-            super::report::print(report, json);
+        let new_notes: Vec<&String> = report.notes.iter().filter(|note| !last_notes.contains(*note)).collect();
+        super::log::sync(report, &new_notes);
+        // A year of idle runs leaves no line.
+        let is_news =
+            !report.tables.iter().all(TableReport::is_idle) || !report.rejected.is_empty() || !new_notes.is_empty();
+        if json && is_news {
+            let _ = writeln!(std::io::stdout(), "{}", serde_json::json!(report));
+        }
+        if !report.notes.is_empty() {
+            last_notes.clone_from(&report.notes);
         }
     })?;
     Ok(ExitCode::SUCCESS)
@@ -104,6 +107,8 @@ fn describe(status: &TableStatus) -> String {
     let age = |seconds| humantime::format_duration(Duration::from_secs(seconds)).to_string();
     let roughly = |seconds| age(seconds).split(' ').take(2).collect::<Vec<_>>().join(" ");
     let count = |count: u64| Some(HumanCount(count).to_string());
+    let time =
+        |time: Option<DateTime<Utc>>| Some(time.map_or("none".to_owned(), |time| time.format("%F %T UTC").to_string()));
     let lines = [
         ("rows", count(status.rows)),
         ("pending events", count(status.pending)),
@@ -112,7 +117,8 @@ fn describe(status: &TableStatus) -> String {
             "newest change",
             Some(status.age_seconds.map_or("none".to_owned(), |seconds| format!("{} ago", roughly(seconds)))),
         ),
-        ("last run", Some(status.last_run.map_or("none".to_owned(), |time| time.format("%F %T UTC").to_string()))),
+        ("last sync", time(status.last_sync)),
+        ("last run", time(status.last_run)),
         ("rejected", count(status.rejected)),
         ("files", count(status.files as u64)),
         ("dead rows", count(status.dead_rows)),

@@ -6,6 +6,9 @@ use indicatif::HumanCount;
 
 use crate::{Error, Report, TableReport};
 
+/// With more tables, those that had nothing new are only counted.
+const TABLES_LISTED_MAX: usize = 20;
+
 /// Nobody can be told that a closed pipe could not be written to, so such failures are dropped.
 pub fn print(report: &Report, json: bool) {
     if json {
@@ -13,7 +16,11 @@ pub fn print(report: &Report, json: bool) {
     }
     let mut lines = Vec::new();
     if !json {
-        lines.extend(report.tables.iter().filter_map(summary));
+        let is_quiet =
+            |table: &&TableReport| table.read.is_some() && table.is_idle() && report.tables.len() > TABLES_LISTED_MAX;
+        let (quiet, others): (Vec<_>, Vec<_>) = report.tables.iter().partition(is_quiet);
+        lines.extend(others.into_iter().filter_map(|table| Some(format!("{}: {}", table.table, summary(table)?))));
+        lines.extend((!quiet.is_empty()).then(|| format!("{} tables had nothing new", HumanCount(quiet.len() as u64))));
         let drift = |table: &TableReport| -> Vec<_> {
             table.schema_changes.iter().map(|change| format!("{}: {change}", table.table)).collect()
         };
@@ -56,7 +63,7 @@ fn error_label() -> console::StyledObject<&'static str> {
     console::style("error:").for_stderr().red().bold()
 }
 
-fn summary(table: &TableReport) -> Option<String> {
+pub fn summary(table: &TableReport) -> Option<String> {
     let merged = table.merged.into_iter().flat_map(|counts| {
         [
             (counts.inserted, "inserted"),
@@ -78,5 +85,5 @@ fn summary(table: &TableReport) -> Option<String> {
         table.differences.iter().filter(|(_, found)| found.is_empty()).map(|(layer, _)| format!("{layer} is right"));
     let parts: Vec<String> =
         figures.iter().map(|(count, what)| format!("{} {what}", HumanCount(*count))).chain(agreed).collect();
-    (!parts.is_empty()).then(|| format!("{}: {}", table.table, parts.join(", ")))
+    (!parts.is_empty()).then(|| parts.join(", "))
 }

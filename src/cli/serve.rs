@@ -26,5 +26,5 @@ pub fn run(project: &Project, flags: &Serve) -> Result<()> {
         }
     };
     // A client's limits of memory and time hold only on this machine.
-    serve(&project.clone().with_cluster(None).session()?, project.config(), options, announce)
+    serve(&project.clone().with_cluster(None).session()?, options, announce)
 }

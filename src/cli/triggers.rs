@@ -5,7 +5,8 @@ use std::path::Path;
 
 use crate::config::live::{Server, Url};
 use crate::config::{Config, SourceConfig, TableConfig};
-use crate::lake::{Lake, Layer, store};
+use crate::lake::{Lake, store};
+use crate::manifest::{Manifest, with_all_found};
 use crate::query::template::Template;
 use crate::source::live::database::watch::{NAME_BYTES_MAX, mysql, postgres, sqlite, trigger_name};
 use crate::source::live::database::{Address, Database, LOG, Name, Polled, Relation, identifier, literal};
@@ -50,11 +51,23 @@ pub fn run(options: &Options, config: &Path) -> Result<()> {
         Some(url) => script(options, &Address::new(Url(url.clone()), Path::new("")), LOG, Vec::new())?,
         None => {
             let config = Config::load(config)?;
+            let lake = || store::connect(&config.warehouse, &config.folder, &config.storage).map(Lake::new);
+            let finds_tables = config.sources.values().any(|source| source.tables.is_some());
+            let config = if finds_tables { with_all_found(&config, &lake()?)?.into_owned() } else { config.clone() };
             let source = chosen_source(&config, options.source.as_deref())?;
-            let tables = config.tables.values().filter(|table| table.source == source.name);
+            let tables = config.tables_of(source);
             if options.clean_up {
-                let lake = Lake::new(store::connect(&config.warehouse, &config.folder, &config.storage)?);
-                let raws = tables.map(|table| lake.open(Layer::Raw, &table.name)).collect::<Result<Vec<_>>>()?;
+                let lake = lake()?;
+                let manifest = Manifest::load(&lake, &source.name)?;
+                let mut raws =
+                    tables.map(|table| manifest.open_with_bookmark(&lake, &table.name)).collect::<Result<Vec<_>>>()?;
+                // The log keeps what the search for new tables has not seen.
+                raws.extend(
+                    source
+                        .tables
+                        .as_ref()
+                        .map(|_| manifest.finder_bookmark(&config, source).laid_over(&lake.no_table())),
+                );
                 let statement = Polled::of(&config, source)?.clean_up(&raws)?;
                 statement.unwrap_or_else(|| "-- No row has been ingested by every table yet.".to_owned())
             } else {

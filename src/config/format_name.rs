@@ -44,3 +44,11 @@ impl FromStr for FormatName {
         Self::deserialize(name.into_deserializer()).map_err(|error: serde::de::value::Error| reword(&error.to_string()))
     }
 }
+
+impl FormatName {
+    /// Whether its events, or the folders that they are in, say which table they are of.
+    pub fn names_tables(self) -> bool {
+        use FormatName::{Audit, Datastream, Debezium, Dms, Dynamodb, Fabric, Mongodb, Wal2json};
+        matches!(self, Debezium | Audit | Dms | Datastream | Dynamodb | Mongodb | Wal2json | Fabric)
+    }
+}

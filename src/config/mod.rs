@@ -5,6 +5,7 @@ mod format_name;
 mod from;
 pub mod live;
 mod parse;
+mod patterns;
 mod source;
 mod table;
 
@@ -16,6 +17,7 @@ use serde::Deserialize;
 pub use self::column_type::{ColumnType, DecimalText};
 pub use self::format_name::FormatName;
 pub use self::from::{Origins, SourceTables};
+pub use self::patterns::{ByName, TablePatterns, found_name};
 pub use self::source::{DateOrder, OnError, OnRepeatedHour, Quotes, SourceConfig, Tombstones};
 pub use self::table::{
     Deletes, Mask, MaxDeletes, NullKeeps, Schedule, SchemaChanges, Snapshots, TableConfig, Truncates, Write,
@@ -44,6 +46,9 @@ pub struct Config {
     pub sources: BTreeMap<String, SourceConfig>,
     #[serde(default)]
     pub tables: BTreeMap<String, TableConfig>,
+    /// The settings of a table that a source's `tables` finds.
+    #[serde(default)]
+    pub defaults: TableConfig,
     /// Where relative paths start.
     #[serde(skip)]
     pub folder: PathBuf,
@@ -59,11 +64,14 @@ fn default_cluster_from_rows() -> u64 {
 
 impl Config {
     pub fn load(path: &Path) -> Result<Self> {
-        let text = std::fs::read_to_string(path).map_err(|error| {
+        Self::read(&Self::text_of(path)?, path)
+    }
+
+    pub fn text_of(path: &Path) -> Result<String> {
+        std::fs::read_to_string(path).map_err(|error| {
             Error::config(format!("cannot read {}: {error}", path.display()))
                 .hint("name the config with `-c FILE`, or write one with `silt init SAMPLE`")
-        })?;
-        Self::read(&text, path)
+        })
     }
 
     /// The config that a file at `path` would be, with this text.
@@ -87,6 +95,30 @@ impl Config {
         &self.sources[&table.source]
     }
 
+    pub fn tables_of<'a>(&'a self, source: &'a SourceConfig) -> impl Iterator<Item = &'a TableConfig> {
+        self.tables.values().filter(|table| table.source == source.name)
+    }
+
+    /// The settings of a source's tables, and of any that it may yet find.
+    pub fn settings_for<'a>(&'a self, source: &'a SourceConfig) -> impl Iterator<Item = &'a TableConfig> {
+        self.tables_of(source).chain(source.tables.as_ref().map(|_| &self.defaults))
+    }
+
+    /// Adds a table that a source has found, unless the config lists it or the patterns no longer take it.
+    pub fn add_found(&mut self, source: &SourceConfig, name: &str, origin: &str) {
+        let by_name = Some(ByName { format: source.format, origin: Some(origin.to_owned()) });
+        match self.tables.get_mut(name) {
+            Some(listed) if listed.source == source.name && listed.by_name.is_some() => listed.by_name = by_name,
+            None if source.tables.as_ref().is_some_and(|patterns| patterns.takes(origin)) => {
+                let (name, source) = (name.to_owned(), source.name.clone());
+                let table =
+                    TableConfig { name: name.clone(), source, by_name, is_found: true, ..self.defaults.clone() };
+                self.tables.insert(name, table);
+            }
+            _ => {}
+        }
+    }
+
     pub fn table(&self, name: &str) -> Result<&TableConfig> {
         self.tables.get(name).ok_or_else(|| unknown("table", name, self.tables.keys()))
     }
@@ -107,14 +139,32 @@ impl Config {
         }
         for (name, table) in &mut self.tables {
             table.name.clone_from(name);
-            let checked = match self.sources.contains_key(&table.source) {
-                true => table.check(),
-                false => Err(unknown("source", &table.source, self.sources.keys())),
-            };
-            checked.map_err(|error| error.at(format!("[tables.{name}]")))?;
+            check_table(table, &self.sources).map_err(|error| error.at(format!("[tables.{name}]")))?;
+        }
+        if self.sources.values().any(|source| source.tables.is_some()) {
+            let shared = [("from", self.defaults.from.is_some()), ("initial", self.defaults.initial.is_some())];
+            if let Some((setting, _)) = shared.iter().find(|(_, is_set)| *is_set) {
+                return Err(Error::config(format!(
+                    "[defaults]: every table that is found would have this `{setting}`"
+                ))
+                .hint("move it to its own [tables.NAME]"));
+            }
+            self.defaults.check().map_err(|error| error.at("[defaults]"))?;
         }
         Ok(())
     }
+}
+
+fn check_table(table: &mut TableConfig, sources: &BTreeMap<String, SourceConfig>) -> Result<()> {
+    let source = match (table.source.as_str(), sources.values().next()) {
+        ("", Some(only)) if sources.len() == 1 => only,
+        ("", _) => return Err(Error::config("`source` is not set").hint("add `source = ...`")),
+        (name, _) => sources.get(name).ok_or_else(|| unknown("source", name, sources.keys()))?,
+    };
+    table.source.clone_from(&source.name);
+    let goes_by_name = source.tables.is_some() && table.from.is_none();
+    table.by_name = goes_by_name.then_some(ByName { format: source.format, origin: None });
+    table.check()
 }
 
 fn unknown<'a>(what: &str, name: &str, known: impl Iterator<Item = &'a String>) -> Error {

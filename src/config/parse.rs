@@ -26,7 +26,6 @@ fn apply_defaults(document: &mut DeTable<'_>) {
     let Some(defaults) = document.get("defaults").and_then(|value| value.get_ref().as_table()).cloned() else {
         return;
     };
-    document.remove("defaults");
     let Some(DeValue::Table(tables)) = document.get_mut("tables").map(Spanned::get_mut) else { return };
     for (_, table) in tables.iter_mut() {
         if let DeValue::Table(table) = table.get_mut() {

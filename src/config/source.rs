@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Deserializer};
 
-use super::FormatName;
 use super::live::{Connection, OnGap, Url};
 use super::parse::{names, parsed};
+use super::{FormatName, TablePatterns};
 use crate::change::position::RESTARTS_MAX;
 use crate::change::time::{self, Tz};
 use crate::{Error, Result};
@@ -21,6 +21,10 @@ pub struct SourceConfig {
     #[serde(default, deserialize_with = "names")]
     pub topics: Option<Vec<String>>,
     pub table: Option<String>,
+    pub tables: Option<TablePatterns>,
+    /// In between, only the ends of the folders of dated files are listed.
+    #[serde(default, deserialize_with = "parsed")]
+    pub list_all_every: Option<humantime::Duration>,
     pub schema_registry: Option<Url>,
     /// Settings for the client of a live source, under that client's own names.
     #[serde(default)]
@@ -124,6 +128,11 @@ impl SourceConfig {
         self.format == FormatName::Snapshot
     }
 
+    /// The settings for an export of one of its tables, which has the source's spelling and none of its own columns.
+    pub fn for_export(&self) -> Self {
+        Self { op: None, position: None, time: None, columns: None, select: None, ..self.clone() }
+    }
+
     /// A column that some of a feed's files have before those that `columns` names.
     pub fn leading_column(&self) -> Option<&str> {
         (self.format == FormatName::Dms).then(|| self.op.as_deref().unwrap_or("Op"))
@@ -138,6 +147,8 @@ impl SourceConfig {
             ("table_column", self.table_column.is_some() && format != FormatName::Audit),
             ("op", self.op.is_some() && matches!(format, FormatName::Snapshot | FormatName::Wal2json)),
             ("position", self.position.is_some() && format == FormatName::Snapshot),
+            ("tables", self.tables.is_some() && !format.names_tables()),
+            ("list_all_every", self.list_all_every.is_some() && format == FormatName::Snapshot),
         ];
         if let Some((setting, _)) = misplaced.iter().find(|(_, is_misplaced)| *is_misplaced) {
             return Err(Error::config(format!("`{setting}` means nothing in the format `{format}`")).hint("remove it"));

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::from::Patterns;
 use super::parse::{names, parsed};
-use super::{ColumnType, Origins, SourceTables};
+use super::{ByName, ColumnType, Origins, SourceTables};
 use crate::change::columns::{SOURCE_TABLE, folded, stored_name};
 use crate::{Error, Result};
 
@@ -17,7 +17,14 @@ use crate::{Error, Result};
 pub struct TableConfig {
     #[serde(skip)]
     pub name: String,
+    /// It may be left out where there is only one.
+    #[serde(default)]
     pub source: String,
+    /// It is not listed, and has the settings of `[defaults]`.
+    #[serde(skip)]
+    pub is_found: bool,
+    #[serde(skip)]
+    pub by_name: Option<ByName>,
     /// Unset, the feed must name it. Empty, only the raw table is kept.
     #[serde(default, deserialize_with = "names")]
     pub key: Option<Vec<String>>,

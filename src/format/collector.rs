@@ -121,6 +121,16 @@ impl<'a> Collector<'a> {
         }
     }
 
+    /// The same for a statement. It is not counted as an event, since a server also logs those of tables that it does not send.
+    pub fn for_statement<'n>(
+        &mut self,
+        name: impl IntoIterator<Item = &'n str>,
+        read: impl FnOnce(&mut Self, Selected) -> Result<()>,
+    ) {
+        self.for_table(name, read);
+        self.places.get(&self.name).into_iter().for_each(|&place| self.origins[place].events -= 1);
+    }
+
     fn select<'n>(&mut self, parts: impl IntoIterator<Item = &'n str>) -> Option<Selected> {
         self.name.clear();
         for part in parts.into_iter().filter(|part| !part.is_empty()) {
@@ -288,7 +298,7 @@ impl<'a> Collector<'a> {
         let routes: Vec<Route<'_>> = self.routes.iter().map(settled).collect();
         changes.retain(|(table, changes)| routes[*table].takes(changes.origin.as_deref().unwrap_or_default(), &routes));
         let is_taken = |origin: &Origin| routes.iter().any(|route| route.takes(&origin.name, &routes));
-        let unrouted = self.origins.iter().filter(|origin| !is_taken(origin));
+        let unrouted = self.origins.iter().filter(|origin| origin.events > 0 && !is_taken(origin));
         self.decoded.unrouted = unrouted.map(|origin| (origin.name.to_string(), origin.events)).collect();
         Ok(self.decoded)
     }

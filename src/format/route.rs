@@ -2,7 +2,7 @@
 
 use super::json::Json;
 use super::{Channel, Deletes};
-use crate::config::TableConfig;
+use crate::config::{TableConfig, found_name};
 
 /// A table that reads from a source.
 #[derive(Clone, Copy)]
@@ -25,6 +25,13 @@ impl<'a> Route<'a> {
     ///
     /// `orders` takes `ORDERS`, unless it has met `orders`, or it is new and another of the `routes` names `ORDERS`.
     pub fn takes(&self, origin: &str, routes: &[Self]) -> bool {
+        if let Some(by_name) = &self.table.by_name {
+            return origin.is_empty()
+                || match self.origin.or(by_name.origin.as_deref()) {
+                    Some(known) => is_same_table(known, origin),
+                    None => found_name(origin, by_name.format) == self.table.name.to_lowercase(),
+                };
+        }
         let is_spoken_for = || match self.origin {
             Some(known) => self.names_exactly(known),
             None => routes.iter().any(|other| other.names_exactly(origin)),
@@ -54,6 +61,13 @@ impl<'a> Route<'a> {
         let names: Vec<String> = key.fields().map(|(name, _)| name.into_owned()).collect();
         !names.is_empty() && self.key.into_iter().flatten().all(|column| self.table.lists(&names, column))
     }
+}
+
+/// Whether two names are of one source table, though one may lack its database or schema.
+pub fn is_same_table(a: &str, b: &str) -> bool {
+    let ends =
+        |long: &str, short: &str| long.strip_suffix(short).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'));
+    ends(a, b) || ends(b, a)
 }
 
 /// `orders`, `public.orders` and `shop.orders` all name `shop.public.orders`.

@@ -125,7 +125,7 @@ impl Export<'_> {
         if let Some(reader) = reader.as_mut() {
             reader.stops(0).map_or(Ok(()), Err)?;
             // A live table says only here that it could not be read to its end.
-            reader.bookmark(0, &mut draft)?;
+            reader.bookmark(0)?;
         }
         draft.add(writer.finish()?);
         draft.set_schema(schema_of(&columns));

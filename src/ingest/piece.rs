@@ -59,7 +59,10 @@ impl Piece {
         let positions =
             batching.placements.of(name).positions(&by_arrival(&changes.positions, first_arrival..), &said, &times);
         let clears = |(op, position): (&Op, _)| if *op == Op::Truncate && !self.is_record { position } else { None };
-        let clears_below: StringArray = changes.ops.iter().zip(&positions).map(clears).collect();
+        let clears_below: StringArray = match changes.ops.contains(&Op::Truncate) {
+            true => changes.ops.iter().zip(&positions).map(clears).collect(),
+            false => StringArray::new_null(rows),
+        };
         let times: ArrayRef = Arc::new(TimestampMicrosecondArray::from(times).with_timezone("UTC"));
         let own: [(&str, ArrayRef); 14] = [
             (ours::OP, Arc::new(StringArray::from_iter_values(changes.ops.iter().map(|op| op.letter())))),

@@ -16,7 +16,7 @@ pub use self::retry::settle;
 use self::rows::Row;
 pub use self::rows::{Rejects, dismiss, forget_records, holds_records, waiting_for};
 use super::prepare::Prepared;
-use super::{Sink, erased};
+use super::{Intake, erased};
 use crate::config::{Config, FormatName, OnError, SourceConfig};
 use crate::format::excerpt::{Excerpt, excerpts};
 use crate::format::{Changes, Context, Reject};
@@ -46,11 +46,10 @@ pub struct Quarantine {
 
 impl Quarantine {
     pub fn new(config: &Config, source: &SourceConfig) -> Self {
-        let tables = || config.tables.values().filter(|table| table.source == source.name);
         Self {
             source: source.clone(),
-            tables: tables().map(|table| table.name.clone()).collect(),
-            hides_values: tables().any(|table| table.hides_columns()),
+            tables: config.tables_of(source).map(|table| table.name.clone()).collect(),
+            hides_values: config.settings_for(source).any(|table| table.hides_columns()),
             is_retry: false,
             retrying: VecDeque::new(),
             rewritten: BTreeMap::new(),
@@ -65,10 +64,10 @@ impl Quarantine {
         chunk: &Chunk,
         mut rejects: Vec<Reject>,
         pieces: &mut [(usize, Result<Prepared>)],
-        sinks: &[Result<Sink<'_>>],
+        intakes: &[Intake<'_>],
         is_export: bool,
     ) -> Vec<Reject> {
-        let name = |table: usize| sinks[table].as_ref().ok().map(|sink| &sink.table.name);
+        let name = |table: usize| intakes[table].sink().map(|sink| &sink.table.name);
         if chunk.input.is_rewritten {
             for name in chunk.tables.iter().filter_map(|&table| name(table)) {
                 self.rewritten.entry(name.clone()).or_default().insert(chunk.input.path.clone(), chunk.input.clone());
@@ -88,7 +87,7 @@ impl Quarantine {
             return rejects;
         }
         let place_in = |table: usize, line: u64| {
-            let sink = sinks[table].as_ref().ok()?;
+            let sink = intakes[table].sink()?;
             let place = match &retried {
                 Some(places) => places.get(&sink.table.name).copied(),
                 None => {
@@ -155,9 +154,11 @@ impl Quarantine {
         Ok(())
     }
 
-    /// Says how many records were added. With no lake, every table has failed.
-    pub fn commit(&mut self, lake: Option<&Lake>) -> Result<u64> {
-        let Some(lake) = lake.filter(|_| !self.rows.is_empty()) else { return Ok(0) };
+    /// Says how many records were added.
+    pub fn commit(&mut self, lake: &Lake) -> Result<u64> {
+        if self.rows.is_empty() {
+            return Ok(0);
+        }
         lake::retry(|| {
             // Opened first, so that an erasure which is not seen below makes this commit lose.
             let rejected = lake.open(Layer::Rejected, &self.source.name)?;

@@ -1,16 +1,21 @@
 //! What users ask for: sync, rebuild, verify, upkeep. Each job works through a project's tables, and
 //! one table's failure holds up no other.
 
+mod following;
 pub mod init;
 mod merging;
 pub mod operations;
+mod reading;
 mod rebuild;
+mod recording;
 mod report;
 mod resync;
 mod sync;
 mod upkeep;
 mod verify;
 
+use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -19,8 +24,9 @@ use datafusion::prelude::SessionContext;
 pub use self::rebuild::{OldKey, Rebuild};
 pub use self::report::{Report, TableReport};
 use crate::cluster::{self, Workers};
-use crate::config::{Config, TableConfig};
+use crate::config::{Config, SourceConfig, TableConfig};
 use crate::lake::{Lake, Layer, store};
+use crate::manifest::{self, Manifest};
 use crate::query::{self, Means};
 use crate::raw::ROLES;
 use crate::{Error, Result};
@@ -33,8 +39,8 @@ pub struct Project {
     config: Arc<Config>,
     lake: Lake,
     cluster: Option<Arc<dyn Workers>>,
-    /// The tables to act on. Empty means all.
-    selected: Vec<String>,
+    /// The tables to act on, if not all. A source's search for new tables is among them under [`search_name`].
+    selected: Option<BTreeSet<String>>,
     show_progress: bool,
     threads: Option<Arc<rayon::ThreadPool>>,
 }
@@ -42,7 +48,10 @@ pub struct Project {
 impl Project {
     /// Reads and checks a config. Nothing else is touched until a job runs.
     pub fn open(config_path: impl AsRef<Path>) -> Result<Self> {
-        let config = Config::load(config_path.as_ref())?;
+        Self::of(Config::load(config_path.as_ref())?)
+    }
+
+    fn of(config: Config) -> Result<Self> {
         let lake = Lake::new(store::connect(&config.warehouse, &config.folder, &config.storage)?);
         Self::over(config, lake)
     }
@@ -51,7 +60,7 @@ impl Project {
         let lake = upkeep::with_retentions(lake.with_roles(ROLES), &config);
         let (threads, cluster) = (lake.threads()?.map(Arc::new), cluster::of(&config)?);
         let project =
-            Self { config: Arc::new(config), lake, cluster: None, selected: Vec::new(), show_progress: false, threads };
+            Self { config: Arc::new(config), lake, cluster: None, selected: None, show_progress: false, threads };
         Ok(project.with_cluster(cluster))
     }
 
@@ -61,22 +70,44 @@ impl Project {
     }
 
     /// Confines jobs to these tables. With none, they act on all.
-    pub fn only(mut self, tables: &[impl AsRef<str>]) -> Result<Self> {
-        self.selected =
-            tables.iter().map(|name| Ok(self.config.table(name.as_ref())?.name.clone())).collect::<Result<_>>()?;
-        Ok(self)
+    pub fn only(self, tables: &[impl AsRef<str>]) -> Result<Self> {
+        if tables.is_empty() {
+            return Ok(Self { selected: None, ..self });
+        }
+        let project = self.with_found()?;
+        let names = tables.iter().map(|name| Ok(project.config.table(name.as_ref())?.name.clone()));
+        Ok(Self { selected: Some(names.collect::<Result<_>>()?), ..project })
     }
 
     /// Confines jobs further, to the tables of one source.
     pub fn only_source(self, source: &str) -> Result<Self> {
-        self.config.source(source)?;
-        let tables: Vec<String> =
-            self.tables().iter().filter(|table| table.source == source).map(|table| table.name.clone()).collect();
-        match tables.is_empty() {
-            true => Err(Error::config(format!("no chosen table reads from `{source}`"))
+        let project = self.with_found()?;
+        let source = project.config.source(source)?;
+        let tables = project.tables_of(source).map(|table| table.name.clone());
+        let selected: BTreeSet<String> = tables.chain(project.searches(source).then(|| search_name(source))).collect();
+        match selected.is_empty() {
+            true => Err(Error::config(format!("no chosen table reads from `{}`", source.name))
                 .hint("check `--table` and each table's `source`")),
-            false => self.only(&tables),
+            false => Ok(Self { selected: Some(selected), ..project }),
         }
+    }
+
+    /// The project with the tables that its sources have found so far.
+    pub(crate) fn with_found(&self) -> Result<Self> {
+        Ok(match manifest::with_all_found(&self.config, &self.lake)? {
+            Cow::Borrowed(_) => self.clone(),
+            Cow::Owned(config) => self.with_config(config),
+        })
+    }
+
+    fn with_found_in(&self, manifest: &Manifest, source: &SourceConfig) -> Self {
+        let Some(mut config) = source.tables.as_ref().map(|_| Config::clone(&self.config)) else { return self.clone() };
+        manifest.add_found_to(&mut config, source);
+        self.with_config(config)
+    }
+
+    fn with_config(&self, config: Config) -> Self {
+        Self { lake: upkeep::with_retentions(self.lake.clone(), &config), config: Arc::new(config), ..self.clone() }
     }
 
     /// Draws a progress bar on standard error during long work, if that is a terminal.
@@ -121,12 +152,21 @@ impl Project {
         &self.config
     }
 
+    fn is_selected(&self, name: &str) -> bool {
+        self.selected.as_ref().is_none_or(|selected| selected.contains(name))
+    }
+
     fn tables(&self) -> Vec<&TableConfig> {
-        self.config
-            .tables
-            .values()
-            .filter(|table| self.selected.is_empty() || self.selected.contains(&table.name))
-            .collect()
+        self.config.tables.values().filter(|table| self.is_selected(&table.name)).collect()
+    }
+
+    fn tables_of<'a>(&'a self, source: &'a SourceConfig) -> impl Iterator<Item = &'a TableConfig> {
+        self.config.tables_of(source).filter(|table| self.is_selected(&table.name))
+    }
+
+    /// Whether jobs look for new tables in a source.
+    fn searches(&self, source: &SourceConfig) -> bool {
+        source.tables.is_some() && self.is_selected(&search_name(source))
     }
 
     /// Runs a job on this project's threads, and times it.
@@ -136,23 +176,35 @@ impl Project {
             Some(threads) => threads.install(|| job(&mut report)),
             None => job(&mut report),
         }
-        report.tables.sort_by(|a, b| a.table.cmp(&b.table));
         Report { seconds: start.elapsed().as_secs_f64(), ..report }
+    }
+
+    /// The same for a job that acts on found tables too.
+    fn report_on_all(&self, job: impl FnOnce(&Self, &mut Report) + Send) -> Report {
+        self.report(|report| match self.with_found() {
+            Ok(project) => job(&project, report),
+            Err(error) => report.add(TableReport::failed("*", error)),
+        })
     }
 
     /// Runs a job on each table in turn. It may add to the notes.
     fn for_each_table(
         &self,
-        job: impl Fn(&TableConfig, &mut TableReport, &mut Vec<String>) -> Result<()> + Send + Sync,
+        job: impl Fn(&Self, &TableConfig, &mut TableReport, &mut Vec<String>) -> Result<()> + Send + Sync,
     ) -> Report {
-        self.report(|report| {
-            for table in self.tables() {
+        self.report_on_all(|project, report| {
+            for table in project.tables() {
                 let mut outcome = TableReport::new(&table.name);
-                outcome.error = job(table, &mut outcome, &mut report.notes).err();
-                report.tables.push(outcome);
+                outcome.error = job(project, table, &mut outcome, &mut report.notes).err();
+                report.add(outcome);
             }
         })
     }
+}
+
+/// What a source's search for new tables goes by in a selection or a report. No table can have such a name.
+fn search_name(source: &SourceConfig) -> String {
+    format!("{}.*", source.name)
 }
 
 /// The tables that are made from a table's raw events.

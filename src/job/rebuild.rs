@@ -5,11 +5,11 @@ mod rekey;
 
 pub use self::rekey::OldKey;
 use self::rekey::Rekey;
-use super::operations::failures;
 use super::{Project, Report, resync};
 use crate::config::TableConfig;
 use crate::ingest::{self, erased, quarantine};
 use crate::lake::{self, Layer, Table};
+use crate::manifest::Manifest;
 use crate::merge::{Applied, Counts, Mode, expire};
 use crate::raw::{RawState, Settings};
 use crate::{Error, ErrorKind, Result, TableReport};
@@ -46,7 +46,7 @@ impl Project {
     }
 
     fn rebuild_tables(&self, options: Rebuild) -> Report {
-        self.for_each_table(|table, outcome, notes| self.rebuild_table(table, options, outcome, notes))
+        self.for_each_table(|project, table, outcome, notes| project.rebuild_table(table, options, outcome, notes))
     }
 
     fn rebuild_table(
@@ -85,7 +85,21 @@ impl Project {
         if !table.is_raw_only() {
             resync::check_nothing_is_unknown(table, &raw, &self.lake.open(Layer::Current, name)?)?;
         }
-        failures::clear_rebuilt(&self.lake, name, changed_raw)
+        self.clear_failures(table, changed_raw)
+    }
+
+    /// A rebuild has done what a failed merge could not. It helps a failed ingest only if it changed raw.
+    fn clear_failures(&self, table: &TableConfig, changed_raw: bool) -> Result<()> {
+        let mut manifest = Manifest::load(&self.lake, &table.source)?;
+        if manifest.tables.get(&table.name).is_none_or(|entry| entry.failures.is_empty()) {
+            return Ok(());
+        }
+        manifest.update(&self.lake, |manifest| {
+            let entry = manifest.tables.entry(table.name.clone()).or_default();
+            entry.failures.retain(|_, failure| failure.in_ingest && !changed_raw);
+            // The next sync must open it, and see whether it goes on.
+            entry.versions.clear();
+        })
     }
 
     /// Says whether there were any to try.

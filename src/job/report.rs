@@ -53,6 +53,26 @@ impl TableReport {
         Self { table: table.to_owned(), ..Self::default() }
     }
 
+    pub(super) fn failed(table: &str, error: Error) -> Self {
+        Self { error: Some(error), ..Self::new(table) }
+    }
+
+    /// Whether the job neither failed nor changed anything.
+    pub(crate) fn is_idle(&self) -> bool {
+        self.error.is_none()
+            && self.schema_changes.is_empty()
+            && self.read.is_none_or(|events| events == 0)
+            && self.merged.is_none_or(|counts| counts.events == 0)
+    }
+
+    /// Adds a later batch of a sync.
+    fn include(&mut self, later: Self) {
+        self.read = self.read.into_iter().chain(later.read).reduce(|a, b| a + b);
+        later.merged.into_iter().for_each(|counts| *self.merged.get_or_insert_default() += counts);
+        self.schema_changes.extend(later.schema_changes);
+        self.error = self.error.take().or(later.error);
+    }
+
     /// Keeps the first failure, which later ones usually follow from.
     pub(super) fn note<T>(&mut self, outcome: Result<T>) -> Option<T> {
         outcome.map_err(|error| self.error.get_or_insert(error)).ok()
@@ -60,6 +80,20 @@ impl TableReport {
 }
 
 impl Report {
+    pub(super) fn add(&mut self, table: TableReport) {
+        match self.tables.binary_search_by(|known| known.table.cmp(&table.table)) {
+            Ok(place) => self.tables[place].include(table),
+            Err(place) => self.tables.insert(place, table),
+        }
+    }
+
+    /// Says a thing once, however many batches meet it.
+    pub(super) fn note(&mut self, note: String) {
+        if !self.notes.contains(&note) {
+            self.notes.push(note);
+        }
+    }
+
     /// The report, or the first table's failure.
     pub fn into_result(self) -> Result<Self> {
         let failure = self.tables.iter().find_map(|table| Some(table.error.clone()?.at(&table.table)));

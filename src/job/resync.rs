@@ -4,13 +4,16 @@ use std::sync::Arc;
 
 use arrow::array::AsArray;
 
-use super::operations::failures::Step;
+use super::following::Following;
+use super::reading::{Input, Reading};
 use super::sync::Ongoing;
 use super::{Project, Report, TableReport};
 use crate::change::columns::{DELETED, POSITION, SOURCE_TABLE};
 use crate::config::live::OnGap;
-use crate::config::{FormatName, MaxDeletes, OnError, Origins, SourceConfig, TableConfig};
+use crate::config::{Config, FormatName, MaxDeletes, OnError, Origins, SourceConfig, TableConfig};
+use crate::ingest::Ingest;
 use crate::lake::{DataFile, Layer, Table};
+use crate::manifest::{Manifest, Step};
 use crate::merge::{Applied, Mode};
 use crate::raw::column_log::{Amend, Amendment, OldValue};
 use crate::raw::source_table::{Names, in_source_table};
@@ -22,7 +25,8 @@ impl Project {
     /// Lets full copies delete any number of rows, whatever `max_deletes` says.
     pub fn accepting_deletes(mut self, accept: bool) -> Self {
         if accept {
-            Arc::make_mut(&mut self.config).tables.values_mut().for_each(|table| table.max_deletes = MaxDeletes::ANY);
+            let Config { tables, defaults, .. } = Arc::make_mut(&mut self.config);
+            tables.values_mut().chain([defaults]).for_each(|table| table.max_deletes = MaxDeletes::ANY);
         }
         self
     }
@@ -45,10 +49,19 @@ impl Project {
                 .hint("name a full export with `--from`")
         })?;
         Ok(self.report(|report| {
-            let copied = self.catch_up(table, report).and_then(|()| self.take_copy(table, &copy, report));
+            let started_ms = self.lake.now_ms();
+            let manifest = self.catch_up(table, report).and_then(|()| Manifest::load(&self.lake, &source.name));
+            let copied =
+                manifest.as_ref().map_err(Error::clone).and_then(|own| self.take_copy(table, &copy, own, report));
             let ongoing = copied.unwrap_or_else(|error| Ongoing::failed(table, error));
-            report.tables = self.merge_all(vec![ongoing], Mode::Incremental, true);
-            self.conclude(Step::Sync, report);
+            self.conclude(
+                source,
+                Step::Sync,
+                started_ms,
+                self.merge_all(vec![ongoing], Mode::Incremental, true),
+                report,
+            );
+            self.keep_up_rejected(report);
         }))
     }
 
@@ -59,30 +72,46 @@ impl Project {
         // A log that has started again is only noticed by the first pass, and read by the second.
         let passes = if own.has_whole_files() { 0 } else { 1 + usize::from(own.url.is_some()) };
         for _ in 0..passes {
-            let ingested = self.ingest_source(&source, &|ingest, _| ingest.read_source(), report);
-            ingested.into_iter().find_map(|ongoing| ongoing.report.error).map_or(Ok(()), Err)?;
+            Following { project: self, source: &source, step: Step::Ingest, read: None, searches: false }.run(report);
+            report.tables.drain(..).find_map(|table| table.error).map_or(Ok(()), Err)?;
         }
         Ok(())
     }
 
-    fn take_copy<'a>(&'a self, table: &'a TableConfig, copy: &str, report: &mut Report) -> Result<Ongoing<'a>> {
+    fn take_copy<'a>(
+        &'a self,
+        table: &'a TableConfig,
+        copy: &str,
+        manifest: &Manifest,
+        report: &mut Report,
+    ) -> Result<Ongoing<'a>> {
         let (source, open) = (self.config.source_of(table), |layer| self.lake.open(layer, &table.name));
         let floor = Floor::of(&open(Layer::Raw)?, table.origins(), live_rows(&open(Layer::Current)?)?)?;
         live::await_writers(&self.config, source)?;
-        let mut copied =
-            self.ingest_tables(vec![table], source, &|ingest, _| ingest.read_copy(copy, floor.clone()), report);
-        copied.pop().ok_or_else(|| Error::storage("the copy was not taken"))
+        let read = |ingest: &mut Ingest<'_>| ingest.read_copy(copy, floor.clone());
+        let reading = Reading { project: self, source, manifest, input: Input::Other(&read) };
+        let copied = reading.batch(vec![table], None, report).tables.pop();
+        let Ongoing { report, raw, reached, .. } = copied.ok_or_else(|| Error::storage("the copy was not taken"))?;
+        Ok(Ongoing { table, report, raw, reached })
     }
 
     /// Copies a table afresh if its live source has changed in a way that no event shows.
-    pub(super) fn copy_if_needed<'a>(&'a self, ingested: Ongoing<'a>, report: &mut Report) -> Ongoing<'a> {
+    pub(super) fn copy_if_needed<'a>(
+        &'a self,
+        ingested: Ongoing<'a>,
+        manifest: &Manifest,
+        report: &mut Report,
+    ) -> Ongoing<'a> {
         let table = ingested.table;
         let reason = ingested.raw().and_then(|raw| RawState::of(raw).ok()?.needs_copy);
         let Some((reason, copy)) = reason.zip(live::copy_of(&self.config, self.config.source_of(table), table)) else {
             return ingested;
         };
         report.notes.push(format!("{} was copied afresh, as {reason}", table.name));
-        let mut copied = self.take_copy(table, &copy, report).unwrap_or_else(|error| Ongoing::failed(table, error));
+        let mut copied =
+            self.take_copy(table, &copy, manifest, report).unwrap_or_else(|error| Ongoing::failed(table, error));
+        // A copy moves no bookmark, and the manifest has not heard of this batch yet.
+        copied.reached = copied.reached.and(ingested.reached);
         let TableReport { read, mut schema_changes, .. } = ingested.report;
         schema_changes.append(&mut copied.report.schema_changes);
         (copied.report.read, copied.report.schema_changes) =

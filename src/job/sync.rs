@@ -1,49 +1,71 @@
 //! The main job: ingest, merge, and the upkeep that is due.
 
-use std::collections::BTreeMap;
 use std::io::Read;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use rayon::prelude::*;
 
-use super::operations::failures::Step;
-use super::upkeep::Upkeep;
+use super::following::Following;
+use super::recording::Recording;
+use super::upkeep::{Upkeep, note_untidy};
 use super::{Project, Report, TableReport};
 use crate::config::{SourceConfig, TableConfig};
-use crate::ingest::Ingest;
+use crate::ingest::{Ingest, Outcome, Reached};
 use crate::lake::store::Scratch;
-use crate::lake::{self, Lake, Layer, Table};
+use crate::lake::{Lake, Table};
+use crate::manifest::{Manifest, Progress, Routing, Step};
 use crate::merge::Mode;
 use crate::raw::drift;
-use crate::source::Single;
-use crate::{Error, ErrorKind, Result};
-
-type ReadInput<'a> = &'a (dyn Fn(&mut Ingest<'_>, usize) -> Result<()> + Sync);
+use crate::source::{Bookmark, Single};
+use crate::{Error, Result};
 
 /// A table between the steps of a run.
 pub(super) struct Ongoing<'a> {
     pub table: &'a TableConfig,
     pub report: TableReport,
     pub raw: Option<Upkeep>,
+    pub reached: Option<Standing>,
+}
+
+/// A table at the end of a run.
+pub(super) struct Finished<'a> {
+    pub table: &'a TableConfig,
+    pub report: TableReport,
+    pub reached: Option<Standing>,
+    /// As [`Entry::versions`](crate::manifest::Entry::versions).
+    pub versions: Vec<u64>,
+}
+
+/// Where an ingest has left a table.
+#[derive(Clone)]
+pub(super) struct Standing {
+    pub bookmark: Bookmark,
+    pub progress: Progress,
+    pub routing: Routing,
+    pub was_closed: bool,
+    /// It has read only the files before one that it failed in.
+    pub was_stopped: bool,
+    is_new: bool,
+    is_upkeep_due: bool,
 }
 
 impl Project {
     /// Appends new input to the raw tables, applies it, and does any upkeep that is due.
     pub fn sync(&self) -> Report {
-        self.report(|report| {
-            let ingested = self.ingest_sources(report);
-            let ingested = ingested.into_iter().map(|ongoing| self.copy_if_needed(ongoing, report)).collect();
-            report.tables = self.merge_all(ingested, Mode::Incremental, true);
-            self.conclude(Step::Sync, report);
-        })
+        self.follow_sources(Step::Sync)
     }
 
     /// Appends new input to the raw tables.
     pub fn ingest(&self) -> Report {
+        self.follow_sources(Step::Ingest)
+    }
+
+    fn follow_sources(&self, step: Step) -> Report {
         self.report(|report| {
-            report.tables = self.ingest_sources(report).into_iter().map(Ongoing::finish).collect();
-            self.conclude(Step::Ingest, report);
+            for source in self.config.sources.values() {
+                Following { project: self, source, step, read: None, searches: self.searches(source) }.run(report);
+            }
+            self.keep_up_rejected(report);
         })
     }
 
@@ -53,146 +75,134 @@ impl Project {
         // An unnamed file, so that values which are to be masked cannot be left behind.
         let mut copy = tempfile::tempfile()?;
         std::io::copy(&mut stream, &mut copy).map_err(|error| Error::from(error).at(name))?;
-        let read = |ingest: &mut Ingest<'_>, tables| {
-            ingest.read(&mut Single::spooled(name, &copy, &ingest.reading()?, tables)?)
-        };
-        Ok(self.report(|report| {
-            self.ingest_with(source, &read, report);
-            self.keep_up_rejected(report);
-        }))
-    }
-
-    /// Appends what `read` reads to the raw tables of one source.
-    pub(super) fn ingest_with(&self, source: &SourceConfig, read: ReadInput<'_>, report: &mut Report) {
-        let ingested = self.ingest_source(source, read, report);
-        report.tables.extend(ingested.into_iter().map(Ongoing::finish));
+        let read =
+            |ingest: &mut Ingest<'_>| ingest.read_for_all(&mut Single::spooled(name, &copy, &ingest.reading()?)?);
+        Ok(self.follow_handed_over(source, Step::Ingest, &read))
     }
 
     /// Appends Arrow batches to the raw tables of one source, as if they were a Parquet file, and applies them.
     pub fn sync_batches(&self, source: &str, batches: &[RecordBatch]) -> Result<Report> {
-        let source = self.config.source(source)?;
-        let read = |ingest: &mut Ingest<'_>, tables| {
-            ingest.read(&mut Single::batches("batches", batches.to_vec(), &ingest.reading()?, tables))
+        let read = |ingest: &mut Ingest<'_>| {
+            ingest.read_for_all(&mut Single::batches("batches", batches.to_vec(), &ingest.reading()?))
         };
-        Ok(self.report(|report| {
-            let ingested = self.ingest_source(source, &read, report);
-            report.tables = self.merge_all(ingested, Mode::Incremental, true);
-            self.keep_up_rejected(report);
-        }))
+        Ok(self.follow_handed_over(self.config.source(source)?, Step::Sync, &read))
     }
 
-    /// Applies the raw events that the current and history tables lack.
+    fn follow_handed_over(
+        &self,
+        source: &SourceConfig,
+        step: Step,
+        read: &(dyn Fn(&mut Ingest<'_>) -> Result<()> + Sync),
+    ) -> Report {
+        self.report(|report| {
+            Following { project: self, source, step, read: Some(read), searches: self.searches(source) }.run(report);
+            self.keep_up_rejected(report);
+        })
+    }
+
+    /// Applies the raw events that the current and history tables lack. Unlike a sync, it opens every table.
     pub fn merge(&self) -> Report {
-        let mut report = self.merge_only(Mode::Incremental);
-        self.conclude(Step::Merge, &mut report);
-        report
+        self.report_on_all(|project, report| {
+            for source in project.config.sources.values() {
+                let started_ms = project.lake.now_ms();
+                let waiting = project.tables_of(source).map(Ongoing::waiting).collect();
+                project.conclude(
+                    source,
+                    Step::Merge,
+                    started_ms,
+                    project.merge_all(waiting, Mode::Incremental, false),
+                    report,
+                );
+            }
+        })
     }
 
     /// Counts what [`Self::merge`] would do, and writes nothing to the warehouse.
     pub fn dry_run(&self) -> Result<Report> {
         let lake = Lake { store: Arc::new(Scratch::over(self.lake.store.clone())?), ..self.lake.clone() };
-        Ok(Self { lake, ..self.clone() }.with_cluster(None).merge_only(Mode::DryRun))
+        Ok(Self { lake, ..self.clone() }.with_cluster(None).report_on_all(|project, report| {
+            let waiting = project.tables().into_iter().map(Ongoing::waiting).collect();
+            project.merge_all(waiting, Mode::DryRun, false).into_iter().for_each(|table| report.add(table.report));
+        }))
     }
 
-    fn merge_only(&self, mode: Mode) -> Report {
-        let waiting = |table| Ongoing { table, report: TableReport::new(&table.name), raw: None };
-        self.report(|report| {
-            report.tables = self.merge_all(self.tables().into_iter().map(waiting).collect(), mode, false)
-        })
-    }
-
-    fn ingest_sources(&self, report: &mut Report) -> Vec<Ongoing<'_>> {
-        self.config
-            .sources
-            .values()
-            .flat_map(|source| self.ingest_source(source, &|ingest, _| ingest.read_source(), report))
-            .collect()
-    }
-
-    pub(super) fn ingest_source(
+    /// Records and reports what a job has done to some of a source's tables.
+    pub(super) fn conclude(
         &self,
         source: &SourceConfig,
-        read: ReadInput<'_>,
+        step: Step,
+        started_ms: i64,
+        finished: Vec<Finished<'_>>,
         report: &mut Report,
-    ) -> Vec<Ongoing<'_>> {
-        let tables = self.tables().into_iter().filter(|table| table.source == source.name).collect();
-        self.ingest_tables(tables, source, read, report)
-    }
-
-    /// A table whose commit loses a race reads its input again, from the winner's bookmark.
-    pub(super) fn ingest_tables<'a>(
-        &self,
-        mut waiting: Vec<&'a TableConfig>,
-        source: &SourceConfig,
-        read: ReadInput<'_>,
-        report: &mut Report,
-    ) -> Vec<Ongoing<'a>> {
-        let (mut done, mut known_drift) = (BTreeMap::new(), BTreeMap::new());
-        let _ = lake::retry(|| {
-            if waiting.is_empty() {
-                return Ok(());
-            }
-            let raws: Vec<_> =
-                waiting.par_iter().map(|&table| (table, self.lake.open(Layer::Raw, &table.name))).collect();
-            let vacuums_due: Vec<bool> =
-                raws.iter().map(|(_, raw)| raw.as_ref().is_ok_and(Table::last_changed_before_today)).collect();
-            for (table, raw) in raws.iter().filter_map(|(table, raw)| Some((*table, raw.as_ref().ok()?))) {
-                known_drift.entry(&table.name).or_insert_with(|| drift::count(raw).unwrap_or_default());
-            }
-            let mut ingest = Ingest::new(&self.config, source, raws, self.show_progress);
-            let ended = read(&mut ingest, waiting.len());
-            let (results, summary) = ingest.commit(ended);
-            let mut lost = Ok(());
-            for ((table, result), vacuum_due) in std::mem::take(&mut waiting).into_iter().zip(results).zip(vacuums_due)
-            {
-                if let Some(error) = result
-                    .as_ref()
-                    .err()
-                    .filter(|error| matches!(error.kind(), ErrorKind::Conflict | ErrorKind::Missing))
-                {
-                    waiting.push(table);
-                    lost = Err(error.clone());
-                }
-                let mut outcome = TableReport::new(&table.name);
-                let ingested = outcome.note(result);
-                outcome.read = ingested.as_ref().map(|ingested| ingested.events);
-                if let Some((ingested, &known)) = ingested.as_ref().zip(known_drift.get(&table.name)) {
-                    outcome.schema_changes = outcome.note(drift::after(&ingested.raw, known)).unwrap_or_default();
-                }
-                done.insert(
-                    &table.name,
-                    Ongoing {
-                        table,
-                        report: outcome,
-                        raw: ingested.map(|ingested| Upkeep::new(ingested.raw, vacuum_due)),
-                    },
-                );
-            }
-            if summary.rejected > 0 {
-                *report.rejected.entry(source.name.clone()).or_default() += summary.rejected;
-            }
-            report.unrouted.extend(summary.unrouted);
-            report
-                .notes
-                .extend(summary.notes.into_iter().filter(|note| !report.notes.contains(note)).collect::<Vec<_>>());
-            lost
-        });
-        done.into_values().collect()
+    ) {
+        let record = |mut manifest: Manifest| {
+            let entries = manifest.tables.clone();
+            let recording = Recording { source, step, is_routine: true, started_ms, entries: &entries };
+            manifest.update(&self.lake, |manifest| finished.iter().for_each(|table| recording.apply(manifest, table)))
+        };
+        let recorded =
+            if finished.is_empty() { Ok(()) } else { Manifest::load(&self.lake, &source.name).and_then(record) };
+        finished.into_iter().for_each(|table| report.add(table.report));
+        note_untidy(recorded, report);
     }
 }
 
 impl<'a> Ongoing<'a> {
-    pub fn failed(table: &'a TableConfig, error: Error) -> Self {
-        Self { table, report: TableReport { error: Some(error), ..TableReport::new(&table.name) }, raw: None }
+    fn waiting(table: &'a TableConfig) -> Self {
+        Self { table, report: TableReport::new(&table.name), raw: None, reached: None }
     }
 
-    /// Raw as the run's ingest left it, unless that failed.
+    pub fn failed(table: &'a TableConfig, error: Error) -> Self {
+        Self { report: TableReport::failed(&table.name, error), ..Self::waiting(table) }
+    }
+
+    pub fn after(Outcome { table, result, known_drift, .. }: Outcome<'a>, is_upkeep_due: bool) -> Self {
+        let Reached { bookmark, progress, routing, ingested } = match result {
+            Ok(reached) => reached,
+            Err(error) => return Self::failed(table, error),
+        };
+        let mut report = TableReport::new(&table.name);
+        report.read = Some(ingested.as_ref().map_or(0, |ingested| ingested.events));
+        if let Some((ingested, known)) = ingested.as_ref().zip(known_drift) {
+            report.schema_changes = report.note(drift::after(&ingested.raw, known)).unwrap_or_default();
+        }
+        let (was_closed, is_new) = (ingested.is_none(), ingested.as_ref().is_some_and(|ingested| ingested.is_new));
+        let reached = Standing { bookmark, progress, routing, was_closed, was_stopped: false, is_new, is_upkeep_due };
+        let raw = ingested.map(|ingested| Upkeep::new(ingested.raw, is_upkeep_due && !is_new));
+        Self { table, report, raw, reached: Some(reached) }
+    }
+
+    /// Adds why the ingest went no further.
+    pub fn stop(&mut self, error: Error) {
+        self.report.error = Some(error);
+        self.reached.iter_mut().for_each(|reached| reached.was_stopped = true);
+    }
+
+    /// Raw as the run's ingest left it, unless that failed or never opened it.
     pub fn raw(&self) -> Option<&Table> {
         self.raw.as_ref().map(|raw| &raw.table)
     }
 
-    fn finish(mut self) -> TableReport {
-        self.report.note(self.raw.as_mut().map_or(Ok(()), Upkeep::checkpoint_if_due));
-        self.report
+    pub fn was_closed(&self) -> bool {
+        self.reached.as_ref().is_some_and(|reached| reached.was_closed)
+    }
+
+    /// Whether it has just been given events that it cannot merge.
+    pub fn lacks_key(&self) -> bool {
+        self.report.read > Some(0) && self.reached.as_ref().is_some_and(|reached| reached.routing.key.is_none())
+    }
+
+    /// Ends a run that merges nothing.
+    pub fn finish(self) -> Finished<'a> {
+        let Self { table, mut report, mut raw, reached } = self;
+        report.note(raw.as_mut().map_or(Ok(()), Upkeep::checkpoint_if_due));
+        Finished { table, report, reached, versions: raw.iter().map(|raw| raw.table.next_version()).collect() }
+    }
+}
+
+impl Standing {
+    /// Whether the table needs no daily upkeep after this step.
+    pub fn is_kept_up(&self, step: Step) -> bool {
+        self.is_new || (self.is_upkeep_due && step == Step::Sync)
     }
 }

@@ -1,29 +1,37 @@
 //! Compaction, checkpoints and vacuum, so that the ten-thousandth run costs what the fiftieth did.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::operations::failures::{self, Step};
+use rayon::prelude::*;
+
 use super::{Project, Report, derived_layers};
-use crate::config::{Config, TableConfig};
+use crate::config::{Config, SourceConfig, TableConfig};
 use crate::ingest::erased;
 use crate::lake::{self, Lake, Layer, Table, Urgency};
+use crate::manifest::Manifest;
 use crate::merge::expire::Expiry;
 use crate::merge::{Applied, Shape};
 use crate::raw::{RawState, Settings, drift};
-use crate::source::ledger;
+use crate::source::{Bookmark, folder_of, ledger};
 use crate::{ErrorKind, Result};
+
+const DAY_MS: i64 = 86_400_000;
+
+/// Whether the daily upkeep is due, which last ran at this time.
+pub fn is_due(last_ms: Option<i64>, lake: &Lake) -> bool {
+    last_ms.is_none_or(|last_ms| (lake.now_ms() - last_ms).abs() >= DAY_MS)
+}
 
 /// A table that a run has just used.
 pub struct Upkeep {
     pub table: Table,
-    vacuum_due: bool,
+    pub vacuum_due: bool,
 }
 
 impl Upkeep {
-    /// Vacuum follows a table's first commit of each day. `was_stale` says that it had none before this run.
-    pub fn new(table: Table, was_stale: bool) -> Self {
-        Self { vacuum_due: was_stale && !table.last_changed_before_today(), table }
+    pub fn new(table: Table, vacuum_due: bool) -> Self {
+        Self { vacuum_due: vacuum_due && table.exists(), table }
     }
 
     pub fn checkpoint_if_due(&mut self) -> Result<()> {
@@ -43,6 +51,7 @@ impl Upkeep {
 /// Hands each table's `retain_files` to its layers. A source's tables share their rejects, so the longest counts there.
 pub(super) fn with_retentions(mut lake: Lake, config: &Config) -> Lake {
     let mut of_rejects = BTreeMap::new();
+    lake.properties = Default::default();
     for table in config.tables.values() {
         let Some(duration) = table.retain_files.map(Duration::from) else { continue };
         for layer in [Layer::Raw, Layer::Current, Layer::History] {
@@ -64,7 +73,7 @@ fn left_to_others<T>(outcome: Result<T>) -> Result<()> {
 }
 
 /// A job's work is done whether or not it can tidy up, and a job that has failed has said why.
-fn note_untidy(outcome: Result<()>, report: &mut Report) {
+pub fn note_untidy(outcome: Result<()>, report: &mut Report) {
     let error = outcome.err().filter(|_| report.tables.iter().all(|table| table.error.is_none()));
     report.notes.extend(error.map(|error| format!("the run succeeded, but could not tidy up: {}", error.message())));
 }
@@ -83,18 +92,18 @@ impl Project {
     /// With `None`, each table's own retention applies.
     pub fn maintain(&self, retain: impl Into<Option<Duration>>) -> Report {
         let retain_ms = retain.into().map(|retain| i64::try_from(retain.as_millis()).unwrap_or(i64::MAX));
-        self.for_each_table(|table, report, notes| {
-            let raw = self.lake.open(Layer::Raw, &table.name)?;
+        self.for_each_table(|project, table, report, notes| {
+            let raw = project.lake.open(Layer::Raw, &table.name)?;
             if RawState::of(&raw)?.must_scrub {
-                self.replay(table, &raw)?;
+                project.replay(table, &raw)?;
             }
             if table.retain_raw.is_some() {
-                lake::retry(|| self.expire(table, &mut self.lake.open(Layer::Raw, &table.name)?))?;
+                lake::retry(|| project.expire(table, &mut project.lake.open(Layer::Raw, &table.name)?))?;
             }
-            let key = self.key_columns(table, &raw);
+            let key = project.key_columns(table, &raw);
             let (compacted, vacuumed) = (report.files_compacted.insert(0), report.files_vacuumed.insert(0));
             [Layer::Raw, Layer::Rejected].iter().chain(derived_layers(table)).try_for_each(|&layer| {
-                self.on_layer(table, layer, |stored| {
+                project.on_layer(table, layer, |stored| {
                     stored.update_properties()?;
                     notes.extend(stored.unreadable_retentions().map(|name| {
                         let place = stored.locate();
@@ -140,11 +149,35 @@ impl Project {
         Ok(())
     }
 
-    /// Ends a job that moves tables forward, and records any failure for `status`.
-    pub(super) fn conclude(&self, step: Step, report: &mut Report) {
-        self.keep_up_rejected(report);
-        let recorded = failures::record(&self.lake, step, report);
-        note_untidy(recorded, report);
+    /// Deletes the shared segments of a source's ledger that no bookmark has named for as long as a RESTORE may reach back.
+    pub(super) fn tidy_ledger_if_due(&self, source: &SourceConfig, manifest: &mut Manifest) -> Result<()> {
+        let (store, now_ms) = (&self.lake.store, self.lake.now_ms());
+        if !is_due(manifest.tidied_ms, &self.lake) {
+            return Ok(());
+        }
+        let segments = store.list(&ledger::shared_folder(&source.name), "")?;
+        if !segments.is_empty() {
+            let open = |name: &String| {
+                self.lake.open(Layer::Raw, name).map(|raw| (Bookmark::of(&raw), raw.file_retention_ms()))
+            };
+            let tables = manifest.tables.par_iter().map(|(name, _)| open(name)).collect::<Result<Vec<_>>>()?;
+            let mut needed = BTreeSet::new();
+            for bookmark in tables.iter().map(|(bookmark, _)| bookmark).chain(manifest.bookmarks()) {
+                needed.extend(ledger::shared_segments(bookmark)?);
+            }
+            // A run that is under way may yet name a segment, so none goes within a day.
+            let retention_ms = tables.iter().map(|(_, retention_ms)| *retention_ms).fold(DAY_MS, i64::max);
+            let list = format!("{}/unused.json", folder_of(&source.name));
+            let known = store.read_if_there(&list)?.and_then(|json| serde_json::from_slice(&json).ok());
+            let known: BTreeMap<String, i64> = known.unwrap_or_default();
+            let unused = segments.into_iter().filter(|segment| !needed.contains(&segment.path));
+            let unused = unused.map(|segment| (known.get(&segment.path).copied().unwrap_or(now_ms), segment.path));
+            let (expired, kept): (Vec<_>, Vec<_>) = unused.partition(|(since_ms, _)| now_ms - since_ms > retention_ms);
+            let kept: BTreeMap<String, i64> = kept.into_iter().map(|(since_ms, path)| (path, since_ms)).collect();
+            store.put(&list, &serde_json::to_vec(&kept)?)?;
+            store.delete(&expired.into_iter().map(|(_, path)| path).collect::<Vec<_>>())?;
+        }
+        manifest.update(&self.lake, |manifest| manifest.tidied_ms = Some(now_ms))
     }
 
     /// Does the upkeep that is due in the rejected tables that a job has added to.

@@ -19,7 +19,7 @@ const SHOWN_CHARS_MAX: usize = 60;
 impl Project {
     /// Recomputes each table from raw and compares. A table that differs fails.
     pub fn verify(&self) -> Report {
-        self.for_each_table(|table, report, _| {
+        self.for_each_table(|_, table, report, _| {
             for &layer in derived_layers(table) {
                 let mut differences = lake::retry(|| self.verify_layer(table, layer))?;
                 hide(&mut differences, |name| table.hides(name));
@@ -54,7 +54,7 @@ impl Project {
             return Err(Error::config("an export is of one table").hint("name it with `--table`"));
         }
         let export = super::export_path(export)?;
-        Ok(self.for_each_table(|table, report, _| {
+        Ok(self.for_each_table(|_, table, report, _| {
             let current = self.lake.open(Layer::Current, &table.name)?;
             if !current.exists() {
                 return Err(Error::stopped("the table has no rows yet").hint("run `silt sync`"));

@@ -83,8 +83,12 @@ impl Draft {
     }
 
     pub fn set_property(&mut self, name: &str, value: &impl Serialize) -> Result<()> {
-        self.next.metadata.configuration.insert(name.to_owned(), serde_json::to_string(value)?);
+        self.set_property_json(name, serde_json::to_string(value)?);
         Ok(())
+    }
+
+    pub fn set_property_json(&mut self, name: &str, json: String) {
+        self.next.metadata.configuration.insert(name.to_owned(), json);
     }
 
     pub fn set_counter(&mut self, name: &str, value: i64) {

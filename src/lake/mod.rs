@@ -123,6 +123,18 @@ impl Lake {
     pub fn now_ms(&self) -> i64 {
         self.now_micros() / 1000
     }
+
+    /// An empty table that is nowhere, and so has read nothing.
+    pub fn no_table(&self) -> Table {
+        Table::empty(self, String::new())
+    }
+
+    /// Whether a table's next commit would have this version, as far as the names in its log show.
+    pub fn is_at(&self, layer: Layer, name: &str, next_version: u64) -> Result<bool> {
+        let has =
+            |version| Ok::<_, Error>(self.store.find(&log::commit_path(&layer.folder_of(name), version))?.is_some());
+        Ok(!has(next_version)? && next_version.checked_sub(1).map_or(Ok(true), has)?)
+    }
 }
 
 /// Runs `attempt` again while other runs get in its way. It must reload what it reads.

@@ -23,12 +23,6 @@ pub(super) const FENCE: &str = "silt.vacuum";
 pub type OwnFiles = fn(&Table) -> Result<Vec<String>>;
 
 impl Table {
-    /// Whether this table's first commit of the day is still to come, after which a vacuum is due.
-    pub fn last_changed_before_today(&self) -> bool {
-        let day = |ms: i64| ms.div_euclid(86_400_000);
-        self.committed_ms().is_some_and(|committed| day(committed) < day(self.lake.now_ms()))
-    }
-
     /// Deletes files that have been out of use for `retain_ms`, or else for the table's own retention. Says how many.
     pub fn vacuum(&mut self, retain_ms: Option<i64>, own_files: OwnFiles) -> Result<usize> {
         let now_ms = self.lake.now_ms();

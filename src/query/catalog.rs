@@ -1,6 +1,7 @@
 //! The names that SQL knows: `orders`, `raw.orders`, `history.orders` and `rejected.shop`.
 
-use std::sync::Arc;
+use std::borrow::Cow;
+use std::sync::{Arc, PoisonError, RwLock};
 
 use datafusion::catalog::{SchemaProvider, TableProvider};
 use datafusion::error::Result as SqlResult;
@@ -11,10 +12,12 @@ use super::scan::Scan;
 use crate::config::Config;
 use crate::error::suggest;
 use crate::lake::{Lake, Layer, Table};
-use crate::{Error, Result};
+use crate::manifest::with_all_found;
+use crate::{Error, ErrorKind, Result};
 
 pub struct Tables {
-    pub config: Arc<Config>,
+    /// With the tables that had been found when it was last looked at.
+    pub config: RwLock<Arc<Config>>,
     pub lake: Lake,
 }
 
@@ -26,36 +29,52 @@ impl std::fmt::Debug for Tables {
 }
 
 impl Tables {
+    pub fn config(&self) -> Arc<Config> {
+        self.config.read().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// Takes in the tables that have been found since.
+    pub fn look_for_found(&self) -> Result<()> {
+        if let Cow::Owned(config) = with_all_found(&self.config(), &self.lake)? {
+            *self.config.write().unwrap_or_else(PoisonError::into_inner) = Arc::new(config);
+        }
+        Ok(())
+    }
+
     /// The names that the config gives a table in this layer.
-    fn names(&self, layer: Layer) -> Vec<&str> {
-        let tables = self.config.tables.values().filter(|table| match layer {
+    fn names(&self, layer: Layer) -> Vec<String> {
+        let config = self.config();
+        let tables = config.tables.values().filter(|table| match layer {
             Layer::Current => !table.is_raw_only(),
             Layer::History => table.history,
             _ => true,
         });
         match layer {
-            Layer::Rejected => self.config.sources.keys().map(String::as_str).collect(),
-            _ => tables.map(|table| table.name.as_str()).collect(),
+            Layer::Rejected => config.sources.keys().cloned().collect(),
+            _ => tables.map(|table| table.name.clone()).collect(),
         }
     }
 
     /// SQL folds a name to lowercase unless it is quoted, so any case will do.
-    pub fn resolve(&self, layer: Layer, name: &str) -> Result<&str> {
-        let matches = |known: &&str| known.to_lowercase() == name.to_lowercase();
+    pub fn resolve(&self, layer: Layer, name: &str) -> Result<String> {
+        let matches = |known: &String| known.to_lowercase() == name.to_lowercase();
+        if !self.names(layer).iter().any(matches) {
+            self.look_for_found()?;
+        }
         self.names(layer).into_iter().find(matches).ok_or_else(|| {
             let hint = match (layer, self.names(Layer::Raw).into_iter().find(matches)) {
                 (Layer::History, Some(table)) => {
                     format!("set `history = true` in [tables.{table}], then run `silt sync`")
                 }
                 (Layer::Current, Some(table)) => format!("it has no key, so query `raw.{table}`"),
-                _ => suggest(name, self.names(layer)),
+                _ => suggest(name, self.names(layer).iter().map(String::as_str)),
             };
             Error::input(format!("there is no {} table `{name}`", layer.name())).hint(hint)
         })
     }
 
     pub fn open(&self, layer: Layer, name: &str) -> Result<Table> {
-        let table = self.lake.open(layer, self.resolve(layer, name)?)?;
+        let table = self.lake.open(layer, &self.resolve(layer, name)?)?;
         match table.exists() {
             true => Ok(table),
             false => Err(Error::input(format!("the {} table `{name}` has no rows yet", layer.name()))
@@ -83,12 +102,15 @@ struct LayerSchema {
 #[async_trait::async_trait]
 impl SchemaProvider for LayerSchema {
     fn table_names(&self) -> Vec<String> {
-        self.tables.names(self.layer).into_iter().filter(|name| self.table_exist(name)).map(str::to_owned).collect()
+        // A query of any one table reports the failure.
+        let _ = self.tables.look_for_found();
+        self.tables.names(self.layer).into_iter().filter(|name| self.table_exist(name)).collect()
     }
 
     async fn table(&self, name: &str) -> SqlResult<Option<Arc<dyn TableProvider>>> {
         // The planner also asks for the names of table functions, as if they were tables.
-        if self.layer == Layer::Current && self.tables.resolve(Layer::Raw, name).is_err() {
+        let is_unknown = |error: Error| error.kind() == ErrorKind::Input;
+        if self.layer == Layer::Current && self.tables.resolve(Layer::Raw, name).is_err_and(is_unknown) {
             return Ok(None);
         }
         let (tables, layer, name) = (self.tables.clone(), self.layer, name.to_owned());

@@ -57,9 +57,9 @@ impl Function {
         if !times.is_sorted() {
             return Err(Error::input("the first time is after the second").hint("give the earlier time first"));
         }
-        let (config, history) = (&self.tables.config, self.tables.open(Layer::History, name)?);
+        let (history, config) = (self.tables.open(Layer::History, name)?, self.tables.config());
         let (table, raw) =
-            (config.table(self.tables.resolve(Layer::History, name)?)?, self.tables.open(Layer::Raw, name)?);
+            (config.table(&self.tables.resolve(Layer::History, name)?)?, self.tables.open(Layer::Raw, name)?);
         let shape = Shape::of(table, config.source_of(table), Layer::History, &raw, &RawState::of(&raw)?)?;
         let shape = shape.ok_or_else(|| Error::stopped(format!("`{name}` has no key")).hint("run `silt rebuild`"))?;
         let tracked = shape.tracked.iter().map(|&column| shape.values.field(column).name());

@@ -44,7 +44,7 @@ pub struct Means {
 
 /// A session in which every query sees each table's latest commit.
 pub fn session(config: Arc<Config>, lake: Lake, means: Means) -> Result<SessionContext> {
-    let tables = Arc::new(Tables { config, lake: lake.for_queries() });
+    let tables = Arc::new(Tables { config: config.into(), lake: lake.for_queries() });
     let settings = SessionConfig::new().with_information_schema(true).with_extension(tables.clone());
     let mut context = bare_session(means, settings)?;
     datafusion_functions_json::register_all(&mut context)?;

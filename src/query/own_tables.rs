@@ -38,7 +38,9 @@ impl SchemaProvider for OwnTables {
 
 fn schema_changes(tables: &Tables) -> Result<RecordBatch> {
     let (mut names, mut changes) = (Vec::new(), Vec::new());
-    for name in tables.config.tables.keys() {
+    tables.look_for_found()?;
+    let config = tables.config();
+    for name in config.tables.keys() {
         changes.extend(drift::after(&tables.lake.open(Layer::Raw, name)?, 0)?);
         names.resize(changes.len(), name.as_str());
     }

@@ -151,7 +151,7 @@ pub struct Unload {
 }
 
 /// What the table's latest records have shown of their topic.
-#[derive(Clone, Default, Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize, Serialize, PartialEq)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Stream {
     pub deletes: Deletes,

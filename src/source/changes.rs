@@ -3,31 +3,33 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
 
+use rayon::slice::ParallelSliceMut;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::files::{Pass, Plan};
 use super::folders::folders;
 use super::input::Reading;
 use super::ledger::{Ledger, Mark};
-use super::listing::{Listing, earlier_paths, identity, split_name};
+use super::listing::{Listing, earlier_paths, identity, in_order, split_name};
 use crate::lake::store::Entry;
 
-pub fn plan(mut listing: Listing, ledgers: &[Option<Ledger>]) -> Plan {
+pub fn plan(listing: &Listing, ledgers: &[Option<Ledger>]) -> Plan {
     let ledgers: Vec<_> = ledgers.iter().enumerate().filter_map(|(table, own)| Some((table, own.as_ref()?))).collect();
     let is_read =
         |ledger: &Ledger, file: &Entry| ledger.get(&file.path).is_some_and(|mark| mark.identity == identity(file));
     let mut in_place = HashSet::new();
-    listing.files.retain(|file| {
+    let unread = listing.files.iter().filter(|file| {
         let readers = ledgers.iter().filter(|(_, ledger)| is_read(ledger, file)).count();
         in_place.extend((readers > 0).then(|| xxh3_64(file.path.as_bytes())));
         readers < ledgers.len()
     });
-    listing.sort();
+    let mut unread: Vec<&Entry> = unread.collect();
+    unread.par_sort_unstable_by(|a, b| in_order(a, b));
     let mut passes = Vec::new();
-    for file in listing.files {
+    for file in unread {
         let mut by_start: BTreeMap<Start, Vec<usize>> = BTreeMap::new();
-        for (table, ledger) in ledgers.iter().filter(|(_, ledger)| !is_read(ledger, &file)) {
-            by_start.entry(Start::of(&file, ledger, &in_place)).or_default().push(*table);
+        for (table, ledger) in ledgers.iter().filter(|(_, ledger)| !is_read(ledger, file)) {
+            by_start.entry(Start::of(file, ledger, &in_place)).or_default().push(*table);
         }
         passes.extend(by_start.into_iter().map(|(Start { from, is_known, read_as }, tables)| Pass {
             file: file.clone(),
@@ -67,6 +69,11 @@ impl Start {
         from.sort_by_key(|mark| Reverse(mark.offset));
         Self { from, is_known: own.is_some(), read_as: read_as.filter(|_| own.is_none()) }
     }
+}
+
+/// Lets a ledger forget the files that a full listing lacks.
+pub fn sweep_if_due(ledger: &mut Ledger, files: &[Entry]) {
+    ledger.sweep_if_due(files.iter().map(|file| file.path.clone()), files.iter().flat_map(written_keys));
 }
 
 /// Notes how far a file has been read.

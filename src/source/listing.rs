@@ -9,6 +9,7 @@ use rayon::slice::ParallelSliceMut;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::snapshots::describes_export;
+use super::tails::Tails;
 use crate::config::Config;
 use crate::lake::store::{self, Entry, Store};
 use crate::{Error, Result};
@@ -30,6 +31,7 @@ const MARKER_PREFIXES: [&str; 12] = [
 ];
 const MARKER_SUFFIXES: [&str; 5] = ["_$folder$", ".crc", ".tmp", ".partial", "._COPYING_"];
 
+#[derive(Clone)]
 pub struct Listing {
     pub store: Arc<dyn Store>,
     /// Paths start at the folder, so a project can move without its files looking new.
@@ -40,6 +42,11 @@ pub struct Listing {
 
 impl Listing {
     pub fn of(path: &str, config: &Config) -> Result<Self> {
+        Self::from_tails(path, config, None)
+    }
+
+    /// With no `tails`, it lists everything.
+    pub(super) fn from_tails(path: &str, config: &Config, tails: Option<&Tails>) -> Result<Self> {
         let connect = |location: &str| store::connect(location, &config.folder, &config.storage);
         let exists = |location: &str| location.contains("://") || config.folder.join(location).exists();
         let literal = !path.contains("://") && exists(path);
@@ -49,7 +56,7 @@ impl Listing {
                 .hint("create it, or correct the path: a relative one starts at the config file"));
         }
         let store = connect(folder)?;
-        let mut files = store.list("", "")?;
+        let mut files = tails.map_or_else(|| store.list("", ""), |tails| tails.list(store.as_ref()))?;
         if files.is_empty() && pattern.is_empty() {
             let (parent, name) = split_name(path);
             if !name.is_empty() && !parent.ends_with("://") {
@@ -80,7 +87,7 @@ impl Listing {
     }
 
     pub fn sort(&mut self) {
-        self.files.par_sort_unstable_by(|a, b| alphanumeric_sort::compare_str(in_turn(&a.path), in_turn(&b.path)));
+        self.files.par_sort_unstable_by(in_order);
     }
 
     /// Stays the same for as long as no file comes, goes or changes.
@@ -120,6 +127,11 @@ pub fn matcher(pattern: &str) -> Result<impl Fn(&str) -> bool + use<>> {
     let glob = GlobBuilder::new(pattern).literal_separator(true).build();
     let glob = glob.map_err(|error| Error::config(error).hint("correct `path`"))?.compile_matcher();
     Ok(move |file: &str| Path::new(file).ancestors().any(|path| !path.as_os_str().is_empty() && glob.is_match(path)))
+}
+
+/// The order in which files are read.
+pub fn in_order(a: &Entry, b: &Entry) -> std::cmp::Ordering {
+    alphanumeric_sort::compare_str(in_turn(&a.path), in_turn(&b.path))
 }
 
 /// A browser saves a later `orders.csv` as `orders (1).csv`, and a space would sort before the dot.

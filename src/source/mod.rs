@@ -4,6 +4,7 @@
 //! on any core, and keeps its bookmark in the same commit as the events that the bookmark covers.
 
 pub mod avro;
+pub mod bookmark;
 mod changes;
 pub mod csv;
 mod delta;
@@ -19,6 +20,7 @@ pub mod live;
 pub mod parquet;
 mod single;
 pub mod snapshots;
+mod tails;
 mod text;
 
 use std::sync::Arc;
@@ -26,21 +28,36 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use bytes::Bytes;
 
+pub use self::bookmark::{Bookmark, Properties};
 use self::delta::{Delta, Upstream};
+pub use self::files::Batching;
 use self::files::Files;
 pub use self::input::Reading;
 pub use self::listing::{Listing, matcher, split_pattern};
 pub use self::single::Single;
 use crate::config::Config;
-use crate::lake::{Draft, ParquetFile, Table};
+use crate::lake::{ParquetFile, Table};
 use crate::{Error, Result};
 
-/// A reader of what is new in a source. `raws` has a place for each table, empty if the table is not to read.
-pub fn open(config: &Config, reading: Reading, raws: &[Option<&Table>]) -> Result<Option<Box<dyn Reader>>> {
-    match (&reading.source.path, &reading.source.url) {
+const SOURCES_FOLDER: &str = "_silt/sources";
+
+/// Where the warehouse keeps what it knows of a source.
+pub fn folder_of(source: &str) -> String {
+    format!("{SOURCES_FOLDER}/{source}")
+}
+
+/// A reader of the next batch of what is new in a source. `raws` has a place for each bookmark, as a table that
+/// holds it. An empty place reads nothing.
+pub fn open(
+    config: &Config,
+    reading: Reading,
+    raws: &[Option<&Table>],
+    batching: &Batching<'_>,
+) -> Result<Option<Box<dyn Reader>>> {
+    match (&reading.source.path.clone(), &reading.source.url) {
         (Some(path), _) => Ok(Some(match Upstream::find(path, config)? {
             Some(upstream) => Box::new(Delta::open(upstream, &reading.source, false, raws)?),
-            None => Box::new(Files::new(Listing::of(path, config)?, reading, ledger::CHANGES, raws)?),
+            None => Box::new(Files::of_source(path, config, reading, raws, batching)?),
         })),
         (_, Some(_)) => live::open(config, &reading, raws).map(Some),
         _ => Ok(None),
@@ -68,7 +85,7 @@ pub fn open_export(
     match Listing::of(path, config) {
         // Once it has been read, an export may be thrown away.
         Err(_) if was_read() => Ok(None),
-        listing => Ok(Some(Box::new(Files::new(listing?, reading, ledger::INITIAL, raws)?))),
+        listing => Ok(Some(Box::new(Files::of_export(listing?, reading, raws)?))),
     }
 }
 
@@ -169,8 +186,18 @@ pub trait Reader: Send {
     /// About how much there is to read, for the progress bar.
     fn size(&self) -> u64;
 
-    /// Once every chunk has been taken, moves a table's bookmark past them. Says whether it moved.
-    fn bookmark(&mut self, table: usize, raw: &mut Draft) -> Result<bool>;
+    /// Once every chunk has been taken, the properties that move a bookmark past them.
+    fn bookmark(&mut self, table: usize) -> Result<Properties>;
+
+    /// Once every chunk has been taken, whether input was left for another batch.
+    fn has_more(&self) -> bool {
+        false
+    }
+
+    /// After a failure, the path of the file that was being read.
+    fn current_file(&self) -> Option<&str> {
+        None
+    }
 
     /// Why one table cannot go on though the others can, such as a gap after its own bookmark.
     fn stops(&self, _table: usize) -> Option<Error> {

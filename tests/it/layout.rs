@@ -2,8 +2,10 @@
 
 use std::path::Path;
 
-const ORDER: [&str; 12] =
-    ["change", "config", "lake", "source", "format", "raw", "ingest", "merge", "query", "cluster", "job", "cli"];
+const ORDER: [&str; 13] = [
+    "change", "config", "lake", "source", "format", "raw", "manifest", "ingest", "merge", "query", "cluster", "job",
+    "cli",
+];
 
 fn check(path: &Path, later: &[&str]) {
     if path.is_dir() {

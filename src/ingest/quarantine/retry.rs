@@ -12,9 +12,9 @@ use serde::{Deserialize, Serialize};
 use super::rows::{self, Row};
 use crate::config::{FormatName, SourceConfig};
 use crate::format::excerpt::excerpts;
-use crate::ingest::{Ingest, Sink, UNREAD};
-use crate::lake::{Draft, Lake, Layer, Table};
-use crate::source::{self, Body, Chunk, Input, Listing, Reader, Reading};
+use crate::ingest::{Ingest, Sink, pump::Readers};
+use crate::lake::{Lake, Layer, Table};
+use crate::source::{self, Batching, Body, Chunk, Input, Listing, Properties, Reader, Reading, bookmark};
 use crate::{Error, ErrorKind, Result};
 
 const PROPERTY: &str = "silt.retried";
@@ -32,9 +32,9 @@ fn last_retried(raw: &Table, rejected: &Table) -> Result<i64> {
 
 impl Ingest<'_> {
     /// Reads the quarantined records that this run's tables lack.
-    pub fn read_rejected(&mut self, lake: &Lake) -> Result<()> {
-        let rejected = lake.open(Layer::Rejected, &self.source.name)?;
-        let going = self.sinks.iter().enumerate().filter_map(|(place, sink)| Some((place, sink.as_ref().ok()?)));
+    pub fn read_rejected(&mut self) -> Result<()> {
+        let rejected = self.lake.open(Layer::Rejected, &self.source.name)?;
+        let going = self.intakes.iter().enumerate().filter_map(|(place, intake)| Some((place, intake.sink()?)));
         let marked = |(place, sink): (usize, &Sink<'_>)| {
             Ok((place, sink.table.name.clone(), last_retried(sink.raw(), &rejected)?))
         };
@@ -63,7 +63,7 @@ impl Ingest<'_> {
 
         let stored = waiting.iter().map(|(row, _)| row.record.restore(&row.input)).collect::<Result<Vec<_>>>()?;
         let lacking = waiting.iter().zip(&stored).filter(|(_, stored)| stored.is_none());
-        let mut originals = self.originals(lake, lacking.map(|((row, _), _)| row))?;
+        let mut originals = self.originals(lacking.map(|((row, _), _)| row))?;
         let (mut chunks, moved) = (Vec::new(), waiting.iter().flat_map(|(_, places)| places).copied().collect());
         self.quarantine.is_retry = true;
         for ((row, places), stored) in waiting.into_iter().zip(stored) {
@@ -83,15 +83,13 @@ impl Ingest<'_> {
             ));
         }
         let retried = Retried { table: rejected.id().to_owned(), id: last_id };
-        self.read(&mut Stored { chunks: chunks.into_iter(), retried, moved })
+        let readers: Vec<_> =
+            (0..self.intakes.len()).map(|table| Readers { tables: vec![table], has_search: false }).collect();
+        self.pump(&mut Stored { chunks: chunks.into_iter(), retried, moved }, self.changes_feed(), &readers)
     }
 
     /// The records that were stored without their text, from the files that they came in.
-    fn originals<'r>(
-        &self,
-        lake: &Lake,
-        rows: impl Iterator<Item = &'r Row>,
-    ) -> Result<BTreeMap<(String, u64), (Input, Body)>> {
+    fn originals<'r>(&self, rows: impl Iterator<Item = &'r Row>) -> Result<BTreeMap<(String, u64), (Input, Body)>> {
         let mut wanted: BTreeMap<&str, BTreeSet<u64>> = BTreeMap::new();
         for row in rows {
             wanted.entry(&row.input).or_default().insert(row.line);
@@ -102,7 +100,7 @@ impl Ingest<'_> {
             Err(error) if error.kind() == ErrorKind::Input => return Ok(found),
             listing => listing?,
         };
-        let unread = lake.open(Layer::Raw, UNREAD)?;
+        let unread = self.lake.no_table();
         for (input, lines) in wanted {
             // An input's name starts where its run was started, so only its end can be relied on.
             let named = listing.files.iter().filter(|file| std::path::Path::new(input).ends_with(&file.path));
@@ -112,7 +110,9 @@ impl Ingest<'_> {
                 if listing.store.is_remote() { place } else { std::path::absolute(place)?.display().to_string() };
             let reading =
                 Reading { source: SourceConfig { path: Some(path), ..self.source.clone() }, ..self.reading()? };
-            let Some(mut reader) = source::open(self.config, reading, &[Some(&unread)])? else { continue };
+            let Some(mut reader) = source::open(self.config, reading, &[Some(&unread)], &Batching::default())? else {
+                continue;
+            };
             while let Some(chunk) = reader.next_chunk()? {
                 for (line, excerpt) in excerpts(&chunk, &lines)? {
                     let named = Input {
@@ -145,9 +145,8 @@ impl Reader for Stored {
         self.chunks.len() as u64
     }
 
-    fn bookmark(&mut self, table: usize, raw: &mut Draft) -> Result<bool> {
-        let moved = self.moved.contains(&table);
-        if moved { raw.set_property(PROPERTY, &self.retried).map(|()| true) } else { Ok(false) }
+    fn bookmark(&mut self, table: usize) -> Result<Properties> {
+        self.moved.get(&table).into_iter().map(|_| bookmark::property(PROPERTY, &self.retried)).collect()
     }
 }
 

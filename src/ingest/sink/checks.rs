@@ -13,10 +13,9 @@ use crate::change::columns::{ARRIVAL, INPUT, LINE};
 use crate::change::key::{self, Key, Print};
 use crate::config::NullKeeps;
 use crate::error::suggest;
-use crate::format::Changes;
+use crate::format::{Changes, is_same_table};
 use crate::lake::{DataFile, Fragment};
 use crate::raw;
-use crate::raw::source_table::is_within;
 use crate::{Error, Result};
 
 impl Sink<'_> {
@@ -24,7 +23,7 @@ impl Sink<'_> {
     pub(super) fn identify(&mut self, changes: &Changes) -> Result<()> {
         if let Some(origin) = changes.origin.as_ref().filter(|_| !self.origins.are_several()) {
             let known = self.state.origin.get_or_insert_with(|| origin.to_string());
-            if !is_within(known, origin) && !is_within(origin, known) {
+            if !is_same_table(known, origin) {
                 return Err(Error::stopped(format!("both `{known}` and `{origin}` match this table"))
                     .hint(format!("choose one with `from = \"{known}\"`, or list both there")));
             }
@@ -45,7 +44,8 @@ impl Sink<'_> {
                     ))
                 })
             }
-            (None, None) if changes.ops.iter().any(|op| *op != Op::Truncate) => {
+            // A table that nobody has listed keeps only raw events until its key is known.
+            (None, None) if !self.table.is_found && changes.ops.iter().any(|op| *op != Op::Truncate) => {
                 Err(Error::config("`key` is not set, and the feed does not name one").hint(format!(
                     "add `key = [\"...\"]` to [tables.{}], or `key = []` to keep only the raw table",
                     self.table.name

@@ -29,7 +29,7 @@ impl Sink<'_> {
         self.empty_dropped_databases();
         self.write(true)?;
         if self.staging.events == 0 && !self.has_news && !self.must_read_again && !self.staging.must_place_again {
-            return Ok(Ingested { raw: self.base, events: 0 });
+            return Ok(Ingested { is_new: !self.base.exists(), raw: self.base, events: 0 });
         }
         let was = RawState::of(&self.base)?;
         // A rename may have come before the first row that has its column.
@@ -51,8 +51,8 @@ impl Sink<'_> {
         }
         self.state.last_arrival = self.staging.last_arrival;
         self.draft.set_counter(ARRIVALS, self.state.last_arrival);
-        let events = self.staging.events;
-        Ok(Ingested { raw: self.save(&was)?, events })
+        let (events, is_new) = (self.staging.events, was.last_arrival == 0);
+        Ok(Ingested { raw: self.save(&was)?, events, is_new })
     }
 
     /// Commits the columns and no event. The error that it returns has the run read its input again.

@@ -23,13 +23,13 @@ use super::quarantine::Place;
 use crate::change::Op;
 use crate::change::position::{self, Phase, Position, Step};
 use crate::config::{Origins, SourceConfig, TableConfig};
-use crate::format::{Changes, Format, Mark, SnapshotRow, Stamp};
+use crate::format::{Changes, Context, Format, Mark, SnapshotRow, Stamp};
 use crate::lake::{Draft, Table};
 use crate::raw::feed_memory::Stream;
 use crate::raw::mask::Masker;
 use crate::raw::source_table::database_of;
 use crate::raw::{self, ARRIVALS, Floor, RawState, Settings, timeline};
-use crate::source::{CutLine, Input, Reader};
+use crate::source::{Bookmark, CutLine, Input, Properties, Reader};
 use crate::{Error, Result};
 
 /// Fewer rows than this wait for more, unless memory is short.
@@ -48,8 +48,11 @@ pub struct Sink<'a> {
     staging: Staging,
     /// If the table hides columns, those of the last row that are new to it.
     last_new_columns: Vec<String>,
-    /// A bookmark has moved, or the feed has said something that is no event.
+    pending_rows: usize,
+    /// The feed has said something that is no event.
     has_news: bool,
+    /// The input had something for it, so its bookmark commits even if no event does.
+    pub(super) has_read: bool,
     /// This run has learnt a type too late for the rows that it has taken in. It reads on only to learn the rest.
     must_read_again: bool,
     whole: Option<Whole>,
@@ -90,6 +93,8 @@ impl<'a> Sink<'a> {
             state,
             columns,
             pending: Vec::new(),
+            pending_rows: 0,
+            has_read: false,
             last_new_columns: Vec::new(),
             has_news,
             must_read_again: false,
@@ -122,7 +127,12 @@ impl<'a> Sink<'a> {
 
     /// The `_arrival` of the next event that is taken in.
     fn next_arrival(&self) -> i64 {
-        self.staging.last_arrival + 1 + self.pending.iter().map(|piece| piece.changes.len() as i64).sum::<i64>()
+        self.staging.last_arrival + 1 + self.pending_rows as i64
+    }
+
+    fn add_pending(&mut self, piece: Piece) {
+        self.pending_rows += piece.changes.len();
+        self.pending.push(piece);
     }
 
     /// How far this run has come in the order of ingest.
@@ -131,6 +141,7 @@ impl<'a> Sink<'a> {
     }
 
     pub(super) fn take_in(&mut self, mut prepared: Prepared, input: &Arc<Input>, role: &Role) -> Result<()> {
+        self.has_read |= prepared.changes.len() > 0 || !matches!(prepared.changes.context, Context::Transaction(_));
         if self.note_dropped_database(&prepared.changes) {
             return Ok(());
         }
@@ -180,7 +191,7 @@ impl<'a> Sink<'a> {
         if piece.changes.len() > 0 && !self.must_read_again {
             let is_dated = self.whole.as_ref().is_some_and(Whole::is_dated);
             self.state.has_ingest_times |= piece.changes.times.null_count() > 0 && !is_dated;
-            self.pending.push(piece);
+            self.add_pending(piece);
         }
         Ok(())
     }
@@ -247,8 +258,14 @@ impl<'a> Sink<'a> {
         Ok(())
     }
 
-    /// Ends a pass over a reader.
-    pub(super) fn finish_pass(&mut self, reader: &mut dyn Reader, place: usize, role: &Role) -> Result<()> {
+    /// Ends a pass over a reader, whose bookmark is now `moved`.
+    pub(super) fn finish_pass(
+        &mut self,
+        moved: &Properties,
+        reader: &dyn Reader,
+        place: usize,
+        role: &Role,
+    ) -> Result<()> {
         self.close_snapshot()?;
         if let Role::Resync(floor) = role {
             (self.state.needs_copy, self.has_news) = (None, true);
@@ -263,8 +280,15 @@ impl<'a> Sink<'a> {
             }
             return Ok(());
         }
-        self.has_news |= reader.bookmark(place, &mut self.draft)?;
         self.cut_lines.extend(reader.cut_lines(place));
+        self.has_read |= !self.cut_lines.is_empty()
+            || reader.log_restarted(place)
+            || self.state.sources.unnamed.feed.open_transaction != RawState::of(&self.base)?.sources.unnamed.feed.open_transaction;
+        for (name, json) in moved {
+            // The manifest keeps the bookmark of a table that has nothing else to commit.
+            self.has_news |= self.has_read || !Bookmark::has_property(name);
+            self.draft.set_property_json(name, json.clone());
+        }
         if let Some(reason) = reader.needs_copy(place) {
             (self.state.needs_copy, self.has_news) = (Some(reason), true);
         }
@@ -303,11 +327,11 @@ impl<'a> Sink<'a> {
 
     /// Writes what has been taken in, if there is enough of it. With `all`, nothing stays in memory.
     pub(super) fn write(&mut self, all: bool) -> Result<()> {
-        if self.pending.iter().map(|piece| piece.changes.len()).sum::<usize>() >= if all { 1 } else { WRITE_FROM_ROWS }
-        {
+        if self.pending_rows >= if all { 1 } else { WRITE_FROM_ROWS } {
             self.check_hidden_columns()?;
             self.prepare_to_write()?;
             let mut pieces = std::mem::take(&mut self.pending);
+            self.pending_rows = 0;
             if self.must_read_again {
                 return Ok(());
             }

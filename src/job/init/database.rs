@@ -42,6 +42,7 @@ pub fn outline(server: Server, folder: &Path, options: &Options<'_>) -> Result<O
             key_basis: Basis::Feed,
             doubles,
             needs_types: Vec::new(),
+            is_found: false,
         });
     }
     if tables.is_empty() {

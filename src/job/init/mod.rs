@@ -18,7 +18,7 @@ use self::hints::Hint;
 use self::keys::Basis;
 use self::survey::Feed;
 use crate::config::live::Url;
-use crate::config::{Config, FormatName, SourceConfig};
+use crate::config::{Config, FormatName, SourceConfig, TablePatterns, found_name};
 use crate::format::Format;
 use crate::{Error, Result};
 
@@ -57,6 +57,9 @@ pub struct Table {
     #[serde(skip)]
     doubles: Vec<String>,
     pub needs_types: Vec<Hint>,
+    /// The source's `tables` finds it as it is, so the config need not list it.
+    #[serde(skip)]
+    is_found: bool,
 }
 
 /// Writes a config at `path`.
@@ -101,6 +104,7 @@ fn outline(feeds: Vec<Feed>, mut notes: Vec<String>, options: &Options<'_>) -> R
     let mut chooser = keys::Chooser::new(options.keys, feeds.iter().map(|feed| feed.tables.len()).sum());
     for feed in feeds {
         let source = unused(&feed.label, |name| sources.iter().any(|source| source.name == name));
+        let first = tables.len();
         for (origin, seen) in &feed.tables {
             let last = |origin: &str| origin.rsplit('.').next().unwrap_or_default().to_lowercase();
             let is_ambiguous = feed.tables.keys().filter(|other| last(other) == last(origin)).count() > 1;
@@ -113,7 +117,12 @@ fn outline(feeds: Vec<Feed>, mut notes: Vec<String>, options: &Options<'_>) -> R
             let from = (!origin.is_empty() && name != last(origin)).then(|| origin.clone());
             let (key, key_basis) = chooser.choose(&name, seen)?;
             let needs_types = hints::of(seen, &key, feed.connect_decimals);
+            let is_named_alike = !origin.is_empty() && name == found_name(origin, feed.source.format);
             tables.push(Table {
+                is_found: is_named_alike
+                    && key_basis == Basis::Feed
+                    && needs_types.is_empty()
+                    && feed.initial.is_none(),
                 name,
                 source: source.clone(),
                 from,
@@ -124,12 +133,21 @@ fn outline(feeds: Vec<Feed>, mut notes: Vec<String>, options: &Options<'_>) -> R
                 needs_types,
             });
         }
+        let own = &mut tables[first..];
+        let follows_all = feed.source.format.names_tables() && own.len() > 1 && own.iter().any(|table| table.is_found);
+        for (table, origin) in own.iter_mut().zip(feed.tables.keys()) {
+            table.is_found &= follows_all;
+            if follows_all && table.name != found_name(origin, feed.source.format) {
+                table.from = Some(origin.clone());
+            }
+        }
+        let patterns = follows_all.then(TablePatterns::default);
         notes.extend(Format::of(&feed.source).blind_spots.iter().map(|spot| format!("{source}: {spot}")));
         notes.extend(guesses(&feed.source, options).map(|guesses| format!("{source}: {guesses}")));
         notes.extend(
             feed.initial.map(|initial| format!("{source}: {initial} is taken for an export from before every change")),
         );
-        sources.push(SourceConfig { name: source, ..feed.source });
+        sources.push(SourceConfig { name: source, tables: patterns, ..feed.source });
     }
     chooser.finish()?;
     let format = sources.first().map(|source| source.format.to_string()).unwrap_or_default();

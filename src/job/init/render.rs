@@ -11,7 +11,7 @@ pub fn config(outline: &Outline) -> Result<String> {
     ];
     lines.extend(outline.sources.iter().flat_map(source));
     lines.push("\n[defaults]\nhistory = true  # keep every version of each row, in history.TABLE".to_owned());
-    lines.extend(outline.tables.iter().flat_map(table));
+    lines.extend(outline.tables.iter().filter(|table| !table.is_found).flat_map(table));
     match lines.iter().find(|line| line.contains("${")) {
         Some(line) => Err(Error::input(format!("a config would take part of this for a variable: {line}"))
             .hint("rename it, or write the config yourself")),
@@ -25,6 +25,9 @@ fn source(source: &SourceConfig) -> Vec<String> {
     lines.extend(source.path.iter().map(|path| format!("path = {}", quoted(path))));
     lines.extend(source.url.iter().map(|url| format!("url = {}", quoted(&url.0))));
     lines.extend(source.table.iter().map(|table| format!("table = {}", quoted(table))));
+    lines.extend(
+        source.tables.iter().map(|_| r#"tables = ["*"]  # every table, now or later; "!tmp_*" leaves some out"#.into()),
+    );
     lines.extend(source.columns.iter().map(|names| format!("columns = {}", list(names))));
     if source.format == FormatName::Rows {
         let setting = |name: &str, value: Option<String>, meaning: &str, example: &str, unset: &str| match value {

@@ -117,7 +117,7 @@ pub fn chunks(source: &SourceConfig, folder: &Path) -> Result<impl Iterator<Item
     let format = if source.has_whole_files() { FormatName::Rows } else { source.format };
     let reading =
         Reading { source: SourceConfig { format, ..source.clone() }, expects_json, known_columns: Vec::new() };
-    let mut reader = source::open(&config, reading, &[Some(&unread)])?;
+    let mut reader = source::open(&config, reading, &[Some(&unread)], &source::Batching::default())?;
     let chunks = std::iter::from_fn(move || reader.as_mut()?.next_chunk().transpose());
     Ok(chunks.filter(|chunk| !chunk.as_ref().is_ok_and(|chunk| source::snapshots::describes_export(&chunk.input.path))))
 }

@@ -29,7 +29,7 @@ impl Project {
             let unfinished =
                 |error: Error| error.at("the keys have left raw, but not yet the other tables and old files");
             outcome.note(erased.and_then(|raw| self.replay(table, &raw).map_err(unfinished)));
-            report.tables.push(outcome);
+            report.add(outcome);
         });
         Ok(Report { notes, ..report })
     }

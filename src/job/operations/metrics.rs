@@ -1,6 +1,6 @@
 //! What a scheduler has done so far, served as Prometheus text at `/metrics` and as a verdict at `/health`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -26,6 +26,8 @@ struct OfTable {
     /// In microseconds since 1970.
     last_success: Option<i64>,
     newest_change: Option<i64>,
+    /// The versions of its layers when that was read, so that a quiet table need not be opened again.
+    measured_at: Option<Vec<u64>>,
     source_lag: Option<u64>,
 }
 
@@ -43,9 +45,17 @@ pub struct Metrics {
 }
 
 impl Metrics {
-    pub fn new<'a>(tables: impl Iterator<Item = &'a str>, clock: Clock) -> Self {
-        let tables = tables.map(|name| (name.to_owned(), OfTable::default())).collect();
-        Self { figures: Arc::new(Mutex::new(Figures { tables, ..Figures::default() })), clock }
+    pub fn new(clock: Clock) -> Self {
+        Self { figures: Arc::default(), clock }
+    }
+
+    /// Has these tables show from now on. With `only`, the others go.
+    pub fn follow<'a>(&self, tables: impl Iterator<Item = &'a str>, only: bool) {
+        let (mut figures, names) = (self.figures(), BTreeSet::from_iter(tables));
+        figures.tables.retain(|name, _| !only || names.contains(name.as_str()));
+        for name in names {
+            figures.tables.entry(name.to_owned()).or_default();
+        }
     }
 
     fn figures(&self) -> MutexGuard<'_, Figures> {
@@ -55,7 +65,9 @@ impl Metrics {
     pub fn add(&self, report: &Report) {
         let mut figures = self.figures();
         for outcome in &report.tables {
-            let table = figures.tables.entry(outcome.table.clone()).or_default();
+            // A source table that has no name here goes by its own, which a label could not hold.
+            let name = outcome.table.replace(|c: char| c.is_control() || "\"\\".contains(c), "_");
+            let table = figures.tables.entry(name).or_default();
             table.runs += 1;
             table.read += outcome.read.unwrap_or_default();
             table.merged += outcome.merged.unwrap_or_default();
@@ -77,8 +89,14 @@ impl Metrics {
         self.figures().is_served
     }
 
-    pub fn set_newest_change(&self, table: &str, micros: Option<i64>) {
-        self.figures().tables.entry(table.to_owned()).or_default().newest_change = micros;
+    pub fn has_measured(&self, table: &str, versions: &[u64]) -> bool {
+        self.figures().tables.get(table).is_some_and(|table| table.measured_at.as_deref() == Some(versions))
+    }
+
+    pub fn set_newest_change(&self, table: &str, micros: Option<i64>, versions: &[u64]) {
+        let mut figures = self.figures();
+        let table = figures.tables.entry(table.to_owned()).or_default();
+        (table.newest_change, table.measured_at) = (micros, Some(versions.to_vec()));
     }
 
     pub fn set_source_lag(&self, table: &str, unread: Option<u64>) {
@@ -121,7 +139,6 @@ impl Metrics {
         }
     }
 
-    /// The config allows no character in a name that a label would have to escape.
     fn text(&self) -> String {
         let (figures, now, mut out) = (self.figures(), (self.clock)(), String::new());
         let mut family = |name: &str, kind: &str, help: &str, samples: Vec<(String, f64)>| {

@@ -1,8 +1,8 @@
 //! Running unattended: schedules, status, metrics and erasure.
 
 mod erase;
-pub(super) mod failures;
 mod metrics;
+mod reload;
 mod retry;
 mod schedule;
 #[cfg(test)]

@@ -7,16 +7,16 @@ use chrono::{DateTime, Utc};
 use rayon::prelude::*;
 use serde::Serialize;
 
-use super::failures::{self, Failure};
 use crate::config::{SourceConfig, TableConfig};
 use crate::format::Format;
 use crate::ingest::quarantine;
 use crate::job::derived_layers;
 use crate::lake::{self, Layer, Table};
+use crate::manifest::{Entry, Failure, Manifest};
 use crate::merge::{Applied, expire};
 use crate::raw::{self, RawState, Settings, drift};
 use crate::source::live;
-use crate::{ErrorKind, Project, Result};
+use crate::{Error, ErrorKind, Project, Result};
 
 /// `silt.schema_changes` has the older ones.
 const DRIFT_NOTES_MAX: usize = 10;
@@ -44,7 +44,9 @@ pub struct TableStatus {
     /// The source's time of the newest applied change, and the seconds since.
     pub newest_change: Option<DateTime<Utc>>,
     pub age_seconds: Option<u64>,
-    /// The last run that committed or failed. An idle one writes nothing.
+    /// When the last run began that read all of its input, with or without events.
+    pub last_sync: Option<DateTime<Utc>>,
+    /// The last run that committed or failed.
     pub last_run: Option<DateTime<Utc>>,
     pub rejected: u64,
     /// In all layers.
@@ -55,64 +57,90 @@ pub struct TableStatus {
 }
 
 impl TableStatus {
+    fn stopped(table: String, error: &Error) -> Self {
+        Self { table, state: State::Stopped, error: Some(Failure::of(error, None)), ..Self::default() }
+    }
+
     pub fn is_ok(&self) -> bool {
         self.state == State::Ok
     }
 }
 
 impl Project {
-    /// With `max_age`, a table is stale unless its newest applied change is younger than that.
-    pub(crate) fn status(&self, max_age: Option<Duration>) -> Vec<TableStatus> {
-        let source_lags = self.source_lags();
-        let of_table = |table: &TableConfig| {
-            let mut status = lake::retry(|| self.status_of(table)).unwrap_or_else(|error| TableStatus {
-                table: table.name.clone(),
-                error: Some(Failure::of(&error, None)),
-                ..TableStatus::default()
-            });
-            match source_lags.get(table.name.as_str()) {
-                Some(Ok(unread)) => status.source_lag = Some(*unread),
-                Some(Err(error)) => status.notes.push(format!("the source's lag is unknown: {}", error.message())),
-                None => {}
-            }
-            let is_stale = max_age.is_some_and(|max_age| status.age_seconds.is_none_or(|age| age > max_age.as_secs()));
-            status.state = match &status.error {
-                Some(_) => State::Stopped,
-                None if is_stale => State::Stale,
-                None => State::Ok,
-            };
-            status
-        };
-        self.tables().into_par_iter().map(of_table).collect()
+    /// With `max_age`, a table is stale if no run has read its input for that long, or merged the events that wait.
+    pub(crate) fn status(&self, max_age: Option<Duration>) -> Result<Vec<TableStatus>> {
+        let mut statuses = Vec::new();
+        for source in self.config.sources.values() {
+            let manifest = Manifest::load(&self.lake, &source.name)?;
+            let project = self.with_found_in(&manifest, source);
+            let (tables, lags): (Vec<_>, _) =
+                (project.tables_of(source).collect(), project.source_lags(source, &manifest));
+            statuses.par_extend(tables.into_par_iter().map(|table| {
+                let entry = manifest.tables.get(&table.name).cloned().unwrap_or_default();
+                project.judged(table, &entry, lags.get(table.name.as_str()), max_age)
+            }));
+            let clashes = manifest.clashes(&project.config, source).into_iter().filter(|_| self.searches(source));
+            statuses.extend(clashes.map(|(origin, error)| TableStatus::stopped(origin, &error)));
+        }
+        statuses.sort_by(|a, b| a.table.cmp(&b.table));
+        Ok(statuses)
     }
 
-    /// What each table of a live source has yet to read. A server is asked once for all of its tables.
-    pub(super) fn source_lags(&self) -> BTreeMap<&str, Result<u64>> {
-        let of_source = |source: &SourceConfig| -> Vec<_> {
-            let tables = self.tables().into_iter().filter(|table| table.source == source.name);
-            let names: Vec<&str> = tables.map(|table| table.name.as_str()).collect();
-            let raws = names.iter().map(|name| self.lake.open(Layer::Raw, name)).collect::<Result<Vec<_>>>();
-            let lags = raws.and_then(|raws| live::lag(&self.config, source, &raws));
-            let lag = |place: usize| lags.as_ref().map(|lags| lags[place]).map_err(Clone::clone);
-            names.into_iter().enumerate().map(|(place, name)| (name, lag(place))).collect()
+    fn judged(
+        &self,
+        table: &TableConfig,
+        entry: &Entry,
+        lag: Option<&Result<u64>>,
+        max_age: Option<Duration>,
+    ) -> TableStatus {
+        let status = lake::retry(|| self.status_of(table, entry));
+        let mut status = status.unwrap_or_else(|error| TableStatus::stopped(table.name.clone(), &error));
+        match lag {
+            Some(Ok(unread)) => status.source_lag = Some(*unread),
+            Some(Err(error)) => status.notes.push(format!("the source's lag is unknown: {}", error.message())),
+            None => {}
+        }
+        let is_old = |time_ms: Option<i64>| {
+            let age = time_ms.map(|time_ms| Duration::from_millis((self.lake.now_ms() - time_ms).max(0) as u64));
+            max_age.is_some_and(|max_age| age.is_none_or(|age| age > max_age))
         };
-        let is_read = |source: &SourceConfig| self.tables().iter().any(|table| table.source == source.name);
-        let live = self.config.sources.values().filter(|source| source.url.is_some() && is_read(source));
-        live.flat_map(of_source).collect()
+        status.state = match &status.error {
+            Some(_) => State::Stopped,
+            None if is_old(entry.read_ms) || (status.pending > 0 && is_old(entry.merged_ms)) => State::Stale,
+            None => State::Ok,
+        };
+        status
     }
 
-    fn status_of(&self, table: &TableConfig) -> Result<TableStatus> {
+    /// What each table of a live source has yet to read. The server is asked once for all of them.
+    pub(super) fn source_lags(&self, source: &SourceConfig, manifest: &Manifest) -> BTreeMap<String, Result<u64>> {
+        let names: Vec<&String> = self.tables_of(source).map(|table| &table.name).collect();
+        if source.url.is_none() || names.is_empty() {
+            return BTreeMap::new();
+        }
+        let with_bookmark = |name: &&String| {
+            let recorded = manifest.tables.get(*name).and_then(|entry| manifest.bookmark(entry.progress?.bookmark));
+            recorded.map_or_else(|| self.lake.open(Layer::Raw, name), |own| Ok(own.laid_over(&self.lake.no_table())))
+        };
+        let raws = names.iter().map(with_bookmark).collect::<Result<Vec<_>>>();
+        let lags = raws.and_then(|raws| live::lag(&self.config, source, &raws));
+        let lag = |place: usize| lags.as_ref().map(|lags| lags[place]).map_err(Clone::clone);
+        names.into_iter().enumerate().map(|(place, name)| (name.clone(), lag(place))).collect()
+    }
+
+    fn status_of(&self, table: &TableConfig, entry: &Entry) -> Result<TableStatus> {
         let open = |&layer: &Layer| self.lake.open(layer, &table.name);
         let derived = derived_layers(table).iter().map(open).collect::<Result<Vec<_>>>()?;
         let raw = open(&Layer::Raw)?;
         let (state, layers) = (RawState::of(&raw)?, || derived.iter().chain([&raw]));
         let applied = derived.iter().map(Applied::of).collect::<Result<Vec<_>>>()?;
         let behind = |applied: &Applied| match applied.raw_edition == state.edition {
+            _ if state.key.is_none() => 0,
             true => state.last_arrival - applied.arrival,
             false => state.last_arrival,
         };
         let newest = newest_change(derived.first().unwrap_or(&raw), table)?;
-        let failure = failures::latest(&self.lake, &table.name)?;
+        let failure = entry.latest_failure().cloned();
         let committed = layers().filter_map(Table::committed_ms).filter_map(DateTime::from_timestamp_millis);
         let files: Vec<_> = layers().flat_map(Table::files).collect();
         let notes = [
@@ -121,6 +149,7 @@ impl Project {
                 "history rests on ingest times, as the feed gave none: set `time`",
             ),
             (table.history && expire::has_expired(&raw)?, "history lacks the events that `retain_raw` took earlier"),
+            (state.key.is_none() && state.last_arrival > 0, "its key is not known, so only raw is kept: set `key`"),
             (state.must_scrub, "old files may still hold erased or masked values: run `silt maintain`"),
         ];
         let notes = notes.into_iter().filter(|(applies, _)| *applies).map(|(_, note)| note.to_owned());
@@ -137,6 +166,7 @@ impl Project {
             source_lag: None,
             newest_change: newest.and_then(DateTime::from_timestamp_micros),
             age_seconds: newest.map(|newest| self.lake.now_micros().saturating_sub(newest).max(0) as u64 / 1_000_000),
+            last_sync: entry.read_ms.and_then(DateTime::from_timestamp_millis),
             last_run: committed.chain(failure.as_ref().and_then(|failure| failure.at)).max(),
             rejected: quarantine::waiting_for(&self.lake.open(Layer::Rejected, &table.source)?, &table.name)?,
             files: files.len(),

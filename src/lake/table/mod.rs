@@ -219,6 +219,22 @@ impl Table {
         })
     }
 
+    pub fn property_json(&self, name: &str) -> Option<&str> {
+        self.metadata.configuration.get(name).map(String::as_str)
+    }
+
+    /// A view of this version with some properties replaced or, with `None`, taken away. It is for reading only.
+    pub fn with_properties<'a>(&self, properties: impl IntoIterator<Item = (&'a str, Option<&'a str>)>) -> Self {
+        let mut view = self.clone();
+        for (name, json) in properties {
+            match json {
+                Some(json) => view.metadata.configuration.insert(name.to_owned(), json.to_owned()),
+                None => view.metadata.configuration.remove(name),
+            };
+        }
+        view
+    }
+
     /// A number that commits with the data, and that no RESTORE rewinds.
     pub fn counter(&self, name: &str) -> i64 {
         self.counters.get(name).map_or(0, |transaction| transaction.version)

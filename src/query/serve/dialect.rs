@@ -1,5 +1,7 @@
 //! Parsing PostgreSQL's SQL.
 
+use std::sync::Arc;
+
 use datafusion::sql::sqlparser::ast::{Expr, ObjectName, Statement};
 use datafusion::sql::sqlparser::dialect::PostgreSqlDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
@@ -8,28 +10,30 @@ use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 use datafusion_postgres::datafusion_pg_catalog::sql::PostgresCompatibilityParser;
 
 use super::reflection;
-use crate::config::Config;
-use crate::{Error, Result};
+use crate::lake::Layer;
+use crate::query::catalog::Tables;
+use crate::{Error, ErrorKind, Result};
 
 /// Each keyword or operator can make a statement one level deeper, and the stack has an end.
 const OPERATORS_MAX: usize = 5000;
 
 pub struct Dialect {
     compatible: PostgresCompatibilityParser,
-    /// The names under which a query can reach the warehouse, in lowercase.
-    data: Vec<String>,
+    tables: Arc<Tables>,
 }
 
 impl Dialect {
-    pub fn new(config: &Config) -> Self {
-        let names = config.tables.keys().chain(config.sources.keys()).map(|name| name.to_lowercase());
-        let data = names.chain(["as_of", "changes"].map(str::to_owned)).collect();
-        Self { compatible: PostgresCompatibilityParser::new(), data }
+    pub fn new(tables: Arc<Tables>) -> Self {
+        Self { compatible: PostgresCompatibilityParser::new(), tables }
     }
 
+    /// Whether a query can reach the warehouse under this name.
     fn is_data(&self, relation: &ObjectName) -> bool {
-        let name = relation.0.last().and_then(|part| part.as_ident());
-        name.is_some_and(|name| self.data.contains(&name.value.to_lowercase()))
+        let Some(name) = relation.0.last().and_then(|part| part.as_ident()) else { return false };
+        let is_unknown =
+            |layer| self.tables.resolve(layer, &name.value).is_err_and(|error| error.kind() == ErrorKind::Input);
+        ["as_of", "changes"].contains(&name.value.to_lowercase().as_str())
+            || !(is_unknown(Layer::Raw) && is_unknown(Layer::Rejected))
     }
 
     /// The compatibility parser swaps what DataFusion cannot run for nulls. That will do for a driver's look at

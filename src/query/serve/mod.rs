@@ -31,7 +31,6 @@ use tokio::sync::Semaphore;
 
 use self::dialect::Dialect;
 use self::login::Door;
-use crate::config::Config;
 use crate::{Error, ErrorKind, Result};
 
 /// Planning recurses over a statement. Only the part of a stack that is used takes memory.
@@ -63,18 +62,14 @@ struct Server {
 }
 
 /// Serves until SIGINT or SIGTERM. `on_listening` is told the address once clients can connect.
-pub fn serve(
-    context: &SessionContext,
-    config: &Config,
-    options: Options,
-    on_listening: impl FnOnce(SocketAddr),
-) -> Result<()> {
+pub fn serve(context: &SessionContext, options: Options, on_listening: impl FnOnce(SocketAddr)) -> Result<()> {
     let door = Door::new(&options)?;
+    let tables = context.copied_config().get_extension().ok_or_else(|| Error::storage("the session has no tables"))?;
     catalog::register(context)?;
     bounded::register(context, options.memory_bytes);
     let server = Server {
         door,
-        dialect: Dialect::new(config),
+        dialect: Dialect::new(tables),
         template: context.state(),
         seats: Semaphore::new(options.clients_max),
         cancels: Arc::new(ConnectionManager::new()),

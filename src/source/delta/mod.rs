@@ -15,14 +15,13 @@ use serde::{Deserialize, Serialize};
 
 use self::plan::{Planner, Takes, Version};
 pub use self::upstream::Upstream;
-use super::{Body, Chunk, Input, Reader, Snapshot};
+use super::{Body, Chunk, Input, Properties, Reader, Snapshot, bookmark};
 use crate::config::live::OnGap;
 use crate::config::{FormatName, SourceConfig};
-use crate::lake::{Draft, Table};
+use crate::lake::Table;
 use crate::{Error, ErrorKind, Result};
 
-/// The properties for a source and for a table's `initial` export.
-const CHANGES: &str = "silt.deltaSource";
+/// The property for a table's `initial` export.
 const INITIAL: &str = "silt.deltaInitial";
 /// The way out when changes were lost before they were read.
 const RESYNC: &str =
@@ -72,7 +71,7 @@ impl Delta {
         let latest = upstream.latest().map_err(|error| error.at(&upstream.name))?;
         let table_id = latest.table_configuration().metadata().id().to_owned();
         let end = Bookmark { table_id, next_version: latest.version() + 1 };
-        let property = if is_export { INITIAL } else { CHANGES };
+        let property = if is_export { INITIAL } else { bookmark::DELTA };
         let mut by_bookmark: BTreeMap<Bookmark, Vec<usize>> = BTreeMap::new();
         for (table, raw) in raws.iter().enumerate().filter_map(|(table, raw)| Some((table, (*raw)?))) {
             by_bookmark.entry(raw.property(property)?).or_default().push(table);
@@ -147,8 +146,8 @@ impl Reader for Delta {
         self.size
     }
 
-    fn bookmark(&mut self, table: usize, raw: &mut Draft) -> Result<bool> {
-        self.behind.get(&table).map_or(Ok(false), |_| raw.set_property(self.property, &self.end).map(|()| true))
+    fn bookmark(&mut self, table: usize) -> Result<Properties> {
+        self.behind.get(&table).into_iter().map(|_| bookmark::property(self.property, &self.end)).collect()
     }
 
     fn log_restarted(&self, table: usize) -> bool {

@@ -8,6 +8,7 @@ mod pass;
 use std::sync::Arc;
 
 use self::database::{Address, Polled};
+pub use self::pass::naming;
 use super::{Reader, Reading, Snapshot};
 use crate::config::live::{Server, Url};
 use crate::config::{Config, FormatName, SourceConfig, TableConfig};
@@ -144,7 +145,7 @@ fn holds_rows(source: &SourceConfig) -> bool {
     source.format == FormatName::Rows && source.op.is_none() && source.select.is_none()
 }
 
-fn is_polled(source: &SourceConfig) -> bool {
+pub fn is_polled(source: &SourceConfig) -> bool {
     source.table.is_some() && !source.has_whole_files()
 }
 

@@ -6,11 +6,10 @@ use std::thread::JoinHandle;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
 
 use crate::config::live::OnGap;
-use crate::lake::{Draft, Table};
-use crate::source::{Body, Chunk, Input, Reader};
+use crate::lake::Table;
+use crate::source::{Body, Chunk, Input, Properties, Reader, bookmark};
 use crate::{Error, Result};
 
 const CHUNKS_AHEAD: usize = 2;
@@ -28,18 +27,18 @@ pub struct Out {
     chunks: mpsc::SyncSender<Chunk>,
     /// Where bookmarks are kept.
     property: &'static str,
-    names: HashMap<usize, String>,
     outcome: Outcome,
 }
 
 #[derive(Default)]
 struct Outcome {
     /// The properties that each table is to commit.
-    properties: HashMap<usize, Vec<(&'static str, Value)>>,
+    properties: HashMap<usize, Properties>,
     stops: HashMap<usize, Error>,
     copy_reasons: HashMap<usize, String>,
     restarted: HashSet<usize>,
     notes: Vec<String>,
+    has_more: bool,
 }
 
 struct Pass {
@@ -55,10 +54,9 @@ pub fn start<B: DeserializeOwned + Default + PartialEq + Send + 'static>(
     read: impl FnOnce(Vec<Group<B>>, &mut Out) -> Result<()> + Send + 'static,
 ) -> Result<Box<dyn Reader>> {
     let (sender, chunks) = mpsc::sync_channel(CHUNKS_AHEAD);
-    let mut out = Out { chunks: sender, property, names: HashMap::new(), outcome: Outcome::default() };
+    let mut out = Out { chunks: sender, property, outcome: Outcome::default() };
     let mut groups: Vec<Group<B>> = Vec::new();
     for (place, raw) in raws.iter().enumerate().filter_map(|(place, raw)| Some((place, (*raw)?))) {
-        out.names.insert(place, name_of(raw));
         match raw.property::<B>(property) {
             Ok(bookmark) => match groups.iter_mut().find(|group| group.bookmark == bookmark) {
                 Some(group) => group.tables = group.tables.iter().copied().chain([place]).collect(),
@@ -89,16 +87,21 @@ impl Out {
 
     /// Has a table commit a property along with what it has read.
     pub fn keep(&mut self, table: usize, property: &'static str, value: impl Serialize) -> Result<()> {
-        self.outcome.properties.entry(table).or_default().push((property, serde_json::to_value(value)?));
+        self.outcome.properties.entry(table).or_default().push(bookmark::property(property, &value)?);
         Ok(())
     }
 
     pub fn stop(&mut self, table: usize, error: Error) {
-        self.outcome.stops.insert(table, naming(&self.names[&table], error));
+        self.outcome.stops.insert(table, error);
     }
 
     pub fn needs_copy(&mut self, table: usize, reason: String) {
         self.outcome.copy_reasons.insert(table, reason);
+    }
+
+    #[cfg(feature = "kafka")]
+    pub fn leave_for_another_batch(&mut self) {
+        self.outcome.has_more = true;
     }
 
     pub fn note(&mut self, note: String) {
@@ -168,11 +171,13 @@ impl Reader for Pass {
         0
     }
 
-    fn bookmark(&mut self, table: usize, raw: &mut Draft) -> Result<bool> {
+    fn bookmark(&mut self, table: usize) -> Result<Properties> {
         self.outcome.stops.remove(&table).map_or(Ok(()), Err)?;
-        let properties = self.outcome.properties.remove(&table).unwrap_or_default();
-        properties.iter().try_for_each(|(name, value)| raw.set_property(name, value))?;
-        Ok(!properties.is_empty())
+        Ok(self.outcome.properties.remove(&table).unwrap_or_default())
+    }
+
+    fn has_more(&self) -> bool {
+        self.outcome.has_more
     }
 
     fn needs_copy(&self, table: usize) -> Option<String> {

@@ -50,7 +50,9 @@ pub fn read(json: Json<'_>, has_schemas: bool, order: &mut Order, out: &mut Coll
             continue;
         }
         let qualifiers = &scope[..(scope.len() + 1).saturating_sub(name.len()).min(scope.len())];
-        out.for_table(qualifiers.iter().chain(&name).map(String::as_str), |out, table| effect.apply(event, table, out));
+        out.for_statement(qualifiers.iter().chain(&name).map(String::as_str), |out, table| {
+            effect.apply(event, table, out)
+        });
     }
 }
 

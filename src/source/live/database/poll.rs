@@ -14,11 +14,11 @@ use crate::change::columns::folded;
 use crate::config::{Config, SourceConfig};
 use crate::lake::Table;
 use crate::source::Reader;
+use crate::source::bookmark::POLLED;
 use crate::source::live::pass::{self, Group, Out};
 use crate::source::live::{holds_rows, is_audit};
 use crate::{Error, Result};
 
-const PROPERTY: &str = "silt.polled";
 /// How long a copy waits for the transactions that it must include.
 const WRITERS_WAIT: Duration = Duration::from_secs(60);
 
@@ -102,7 +102,7 @@ impl Polled {
     }
 
     pub(crate) fn open(self, raws: &[Option<&Table>]) -> Result<Box<dyn Reader>> {
-        pass::start(PROPERTY, raws, move |groups, out| {
+        pass::start(POLLED, raws, move |groups, out| {
             let mut poll = self.connect()?;
             for group in groups {
                 let ended = poll.read(&group, out);
@@ -133,7 +133,7 @@ impl Polled {
     pub(crate) fn lag(&self, raws: &[Table]) -> Result<Vec<u64>> {
         let mut poll = self.connect()?;
         let mut count = |raw: &Table| {
-            let unread = match raw.property::<Bookmark>(PROPERTY)? {
+            let unread = match raw.property::<Bookmark>(POLLED)? {
                 Bookmark { ids: Some(ids), .. } => ids.unread(&poll.cursor()),
                 Bookmark { times: Some(times), .. } => times.unread(&poll),
                 _ => "1 = 1".to_owned(),
@@ -152,7 +152,7 @@ impl Polled {
         }
         let mut read = Vec::new();
         for raw in raws {
-            let bookmark: Bookmark = raw.property(PROPERTY)?;
+            let bookmark: Bookmark = raw.property(POLLED)?;
             if let Some(what) = poll.restart_since(&bookmark)? {
                 return Err(pass::naming(&pass::name_of(raw), pass::was_reset(what)));
             }

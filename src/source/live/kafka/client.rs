@@ -37,6 +37,7 @@ const FIXED: [(&str, &str); 5] = [
 pub type Topics = BTreeMap<String, Vec<Span>>;
 
 /// The offsets that a partition holds. `end` is the first that no ended transaction has.
+#[derive(Clone)]
 pub struct Span {
     pub start: i64,
     pub end: i64,

@@ -46,7 +46,7 @@ const METADATA: [(&str, ReadField); 7] = [
 ];
 
 pub fn metadata_named_in(config: &Config, source: &SourceConfig) -> Metadata {
-    let tables = config.tables.values().filter(|table| table.source == source.name);
+    let tables = config.settings_for(source);
     let of_tables = tables.flat_map(|table| table.key.iter().flatten().chain(table.types.keys()));
     let of_source = source.op.iter().chain(&source.time).chain(&source.select).chain(source.position.iter().flatten());
     let settings: Vec<&String> = of_source.chain(of_tables).collect();

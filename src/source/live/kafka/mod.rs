@@ -1,4 +1,4 @@
-//! Kafka topics. Offsets live in each table's commit, so no consumer group is joined.
+//! Kafka topics. Offsets live in the warehouse, so no consumer group is joined.
 
 mod client;
 mod lines;
@@ -17,8 +17,10 @@ use crate::Result;
 use crate::config::{Config, SourceConfig};
 use crate::lake::Table;
 use crate::source::Reader;
+use crate::source::bookmark::OFFSETS;
 
-const PROPERTY: &str = "silt.offsets";
+/// A backlog is committed in batches of about this many offsets.
+const BATCH_OFFSETS: i64 = 5_000_000;
 
 /// For each topic, its partitions in order.
 type Bookmark = BTreeMap<String, Vec<Place>>;
@@ -33,7 +35,7 @@ struct Place {
 
 pub fn open(config: &Config, source: &SourceConfig, raws: &[Option<&Table>]) -> Result<Box<dyn Reader>> {
     let (metadata, source) = (lines::metadata_named_in(config, source), source.clone());
-    pass::start(PROPERTY, raws, move |groups: Vec<Group<Bookmark>>, out| {
+    pass::start(OFFSETS, raws, move |groups: Vec<Group<Bookmark>>, out| {
         let client = Client::connect(&source)?;
         let topics = client.topics()?;
         if topics.is_empty() {
@@ -55,7 +57,7 @@ pub fn open(config: &Config, source: &SourceConfig, raws: &[Option<&Table>]) -> 
 pub fn lag(source: &SourceConfig, raws: &[Table]) -> Result<Vec<u64>> {
     let topics = Client::connect(source)?.topics()?;
     let behind = |raw: &Table| {
-        let bookmark: Bookmark = raw.property(PROPERTY)?;
+        let bookmark: Bookmark = raw.property(OFFSETS)?;
         let unread = |(topic, partition, span): (&str, usize, &Span)| {
             (span.end - next_in(&bookmark, topic, partition).max(span.start)).max(0) as u64
         };
@@ -123,9 +125,18 @@ impl Scan<'_> {
             }
         }
         self.lines.clear();
+        let mut room = BATCH_OFFSETS;
         for (topic, places) in &mut bookmark {
             let Some(spans) = self.topics.get(topic).filter(|_| !restarted.contains(topic)) else { continue };
-            match read_topic(&self.client, topic, spans, places, |message| self.lines.push(message, tables, out))? {
+            let mut spans = spans.clone();
+            for (span, place) in spans.iter_mut().zip(&*places) {
+                if span.end - place.next > room {
+                    span.end = place.next + room;
+                    out.leave_for_another_batch();
+                }
+                room -= (span.end - place.next).max(0);
+            }
+            match read_topic(&self.client, topic, &spans, places, |message| self.lines.push(message, tables, out))? {
                 Found::Nothing => {}
                 Found::Messages => moved = true,
                 Found::OtherTopic => {
