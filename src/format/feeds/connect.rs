@@ -9,7 +9,7 @@ use crate::change::types::{self, DECIMAL_DIGITS_MAX};
 use crate::config::DecimalText;
 use crate::format::json::Json;
 use crate::format::typing::{self, Cell, Declared, Parts, Reading};
-use crate::format::{Changes, Fill, Values};
+use crate::format::{Changes, Fill, Guids, Values};
 
 /// A bit string is not padded to a greater length, such as Debezium gives a `bit varying` with no limit.
 const BITS_MAX: usize = 1 << 16;
@@ -26,6 +26,15 @@ pub fn row(schema: Json<'_>, is_flat: bool) -> Option<Declared> {
         column.declare(&name, reading(field), &mut declared);
     }
     Some(declared)
+}
+
+/// The columns of a record's schema whose values are GUIDs.
+pub fn guids(schema: Json<'_>) -> Guids {
+    let images = schema.get("fields").into_iter().flat_map(Json::elements);
+    let is_guid = |field: Json<'_>| field.get("name").is_some_and(|name| name.raw() == "io.debezium.data.Uuid");
+    let columns = images.chain([schema]).flat_map(fields).filter(|(_, field)| is_guid(*field));
+    let names: Vec<String> = columns.map(|(name, _)| name.into_owned()).collect();
+    if names.is_empty() { Guids::Unknown } else { Guids::Declared(names) }
 }
 
 fn fields(schema: Json<'_>) -> impl Iterator<Item = (Cow<'_, str>, Json<'_>)> {

@@ -1,9 +1,8 @@
 //! What a chunk's records show of their topics, and the tombstones that wait to learn it.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::super::connect;
+use super::Schemas;
 use crate::Result;
 use crate::change::Op;
 use crate::format::collector::{Collector, Event};
@@ -20,8 +19,7 @@ pub struct Channels {
     waiting: Vec<(u64, String, Option<String>)>,
     /// A table's events stay in one run for as long as they share one of these.
     known: Vec<Arc<Channel>>,
-    /// By the text of a message key's schema.
-    key_types: HashMap<String, Arc<Declared>>,
+    key_schemas: Schemas,
 }
 
 impl Channels {
@@ -79,23 +77,9 @@ impl Channels {
         if self.deletes == Deletes::Records {
             return Ok(());
         }
-        let own_types = key.filter(|key| key.has("payload")).and_then(|key| key.get("schema")).map(|schema| {
-            let read = || Arc::new(connect::row(schema, true).unwrap_or_default());
-            self.key_types.entry(schema.raw().to_owned()).or_insert_with(read).clone()
-        });
+        let schema = key.filter(|key| key.has("payload")).and_then(|key| key.get("schema"));
+        let own_types = schema.and_then(|schema| self.key_schemas.of(schema, true).0.clone());
         let (declared, channel) = (own_types.as_ref().or(types), Some(self.of(topic, &Guids::Unknown)));
         out.push_tombstone(Event { declared, channel, ..Event::new(Op::Delete) }, key.and_then(key_row))
     }
-}
-
-/// The columns of a record's schema whose values are GUIDs.
-pub fn guids(schema: Json<'_>) -> Guids {
-    let fields = |schema: Json<'_>| -> Vec<String> {
-        let fields = schema.get("fields").into_iter().flat_map(Json::elements);
-        let guids = fields.filter(|field| field.get("name").is_some_and(|name| name.raw() == "io.debezium.data.Uuid"));
-        guids.filter_map(|field| Some(field.get("field")?.text().into_owned())).collect()
-    };
-    let images = schema.get("fields").into_iter().flat_map(Json::elements);
-    let names: Vec<String> = images.chain([schema]).flat_map(fields).collect();
-    if names.is_empty() { Guids::Unknown } else { Guids::Declared(names) }
 }

@@ -63,7 +63,7 @@ impl Schemas {
     fn of(&mut self, schema: Json<'_>, is_flat: bool) -> &(Option<Arc<Declared>>, Guids) {
         let place = self.0.get_index_of(schema.raw()).unwrap_or_else(|| {
             let row = connect::row(schema, is_flat);
-            self.0.insert_full(schema.raw().to_owned(), (row.map(Arc::new), channels::guids(schema))).0
+            self.0.insert_full(schema.raw().to_owned(), (row.map(Arc::new), connect::guids(schema))).0
         });
         &self.0[place]
     }
@@ -261,7 +261,7 @@ fn flattened_source(record: Json<'_>) -> Source<'_> {
     source
 }
 
-/// Tombstones, heartbeats and transaction markers carry no row. Anything else is not ours to drop.
+/// Heartbeats and transaction markers carry no row. Anything else is not ours to drop.
 fn check_notice(json: Json<'_>) -> Result<()> {
     let heartbeat = json.has("ts_ms") && json.fields().all(|(name, _)| name.starts_with("ts_"));
     let marker = json.has("status") && json.has("event_count");
