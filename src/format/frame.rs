@@ -106,6 +106,11 @@ impl Frame {
         })
     }
 
+    /// The text of the column with this name, which is all null if there is none.
+    pub fn text_or_nulls(&self, name: &str) -> Result<StringArray> {
+        self.find(name).map_or_else(|| Ok(StringArray::new_null(self.len())), Column::text)
+    }
+
     pub fn remove(&mut self, name: &str) {
         let name = folded(name);
         self.columns.retain(|column| folded(&column.name) != name);

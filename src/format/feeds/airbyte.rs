@@ -41,16 +41,11 @@ fn read(frame: Frame, source: &SourceConfig, _: &Input) -> Result<(Changes, Faul
     let mut order = log.map_or_else(|| vec![[CURSOR, UPDATED_AT].into_iter().find(has).unwrap_or(LSN)], <[_]>::to_vec);
     let is_placed = filled(&frame, &order)?;
     // The changes of a statement in MySQL, and of a transaction in SQL Server, share their place in the log.
-    if log.is_some() && (is_sql_server || order == BINLOG) {
+    if log.is_some() && (is_sql_server || order == BINLOG) && has(&CURSOR) {
         let has_cursor = filled(&frame, &[CURSOR])?;
-        order.extend(
-            is_placed
-                .iter()
-                .zip(has_cursor)
-                .all(|(placed, has_cursor)| !placed || has_cursor)
-                .then_some(CURSOR)
-                .filter(has),
-        );
+        if is_placed.iter().zip(has_cursor).all(|(placed, has_cursor)| !placed || has_cursor) {
+            order.push(CURSOR);
+        }
     }
     let defaults = Defaults { position: &order, time: Some(UPDATED_AT), step: Step::in_turn };
     let ops = |frame: &Frame, faults: &mut Faults| operations(frame, &is_placed, source, faults);
@@ -72,13 +67,8 @@ fn read(frame: Frame, source: &SourceConfig, _: &Input) -> Result<(Changes, Faul
 
 /// For each row, whether it has a value in all of these columns.
 fn filled(frame: &Frame, names: &[&str]) -> Result<Vec<bool>> {
-    let columns = names.iter().map(|name| frame.find(name).map(|column| column.text()).transpose());
-    let columns = columns.collect::<Result<Vec<_>>>()?;
-    let has_all = |row| {
-        columns
-            .iter()
-            .all(|texts| texts.as_ref().is_some_and(|texts| texts.is_valid(row) && !texts.value(row).is_empty()))
-    };
+    let columns = names.iter().map(|name| frame.text_or_nulls(name)).collect::<Result<Vec<_>>>()?;
+    let has_all = |row| columns.iter().all(|texts| texts.is_valid(row) && !texts.value(row).is_empty());
     Ok((0..frame.len()).map(has_all).collect())
 }
 

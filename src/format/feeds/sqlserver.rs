@@ -102,9 +102,8 @@ fn base64_bytes(text: &str, bytes: &mut Vec<u8>) -> Option<()> {
 }
 
 fn positions(frame: &Frame, ops: &[Op], faults: &mut Faults) -> Result<StringArray> {
-    let optional = |name| frame.find(name).map_or(Ok(StringArray::new_null(ops.len())), Column::text);
-    let (starts, commands, sequences) =
-        (frame.require(START, "format")?.text()?, optional("__$command_id")?, optional("__$seqval")?);
+    let starts = frame.require(START, "format")?.text()?;
+    let (commands, sequences) = (frame.text_or_nulls("__$command_id")?, frame.text_or_nulls("__$seqval")?);
     // Two capture instances give one change twice. The copy with more columns comes last, and so wins.
     let width = frame.columns.iter().filter(|column| is_data(column)).count() as i64;
     let (mut positions, mut position, mut bytes) = (StringBuilder::new(), Position::default(), Vec::new());
@@ -143,17 +142,10 @@ fn mark_unchanged_nulls(changes: &mut Changes, faults: &mut Faults) -> Result<()
             changes.ops[*row] == Op::Update && column.array().is_null(*row) && !texts.value(*row).is_empty()
         };
         let Some(masks) = &masks else {
-            let may_be_large = matches!(column.array().data_type(), DataType::Utf8 | DataType::Binary);
-            let fault = |row| {
-                let message = format!(
-                    "`{}` is null, and `{MASK}` does not fit the columns, so it cannot say whether that is a change",
-                    column.name
-                );
-                (row, Error::input(message).hint(
-                    "export all captured columns in their own order, in JSON with INCLUDE_NULL_VALUES; or leave the mask out, and every null is a null",
-                ))
-            };
-            faults.extend((0..texts.len()).filter(|_| may_be_large).filter(is_in_doubt).map(fault));
+            // Only these can be large.
+            if matches!(column.array().data_type(), DataType::Utf8 | DataType::Binary) {
+                faults.extend((0..texts.len()).filter(is_in_doubt).map(|row| (row, null_in_doubt(&column.name))));
+            }
             continue;
         };
         let bytes = masks.len() / texts.len().max(1);
@@ -162,6 +154,14 @@ fn mark_unchanged_nulls(changes: &mut Changes, faults: &mut Faults) -> Result<()
         column.unsent = unsent.contains(&true).then(|| unsent.into());
     }
     Ok(())
+}
+
+fn null_in_doubt(column: &str) -> Error {
+    let message =
+        format!("`{column}` is null, and `{MASK}` does not fit the columns, so it cannot say whether that is a change");
+    Error::input(message).hint(
+        "export all captured columns in their own order, in JSON with INCLUDE_NULL_VALUES; or leave the mask out, and every null is a null",
+    )
 }
 
 /// Every row's mask with its low byte first, unless the columns are not those that the bits stand for.
@@ -173,7 +173,7 @@ fn masks(changes: &Changes, place: usize, texts: &StringArray) -> Result<Option<
         return Ok(None);
     }
     let width = columns.iter().filter(|column| is_data(column)).count();
-    let starts = changes.frame.find(START).map_or(Ok(StringArray::new_null(texts.len())), Column::text)?;
+    let starts = changes.frame.text_or_nulls(START)?;
     let (bytes, mut masks, mut mask) = (width.div_ceil(8), Vec::new(), Vec::new());
     for (row, op) in changes.ops.iter().enumerate() {
         let text = texts.value(row);
