@@ -16,7 +16,7 @@ use crate::change::time::{self, Tz};
 use crate::change::types;
 use crate::config::DecimalText;
 use crate::format::Faults;
-use crate::format::json::Tape;
+use crate::format::json::{Json, Tape};
 use crate::{Error, Result};
 
 pub struct Column<'a> {
@@ -127,7 +127,9 @@ impl Column<'_> {
             Kind::Text if written == Some(DecimalText::Base64) && decimal_text(text) != Some(DecimalText::Digits) => {
                 small_integer(&BASE64_STANDARD.decode(text).ok()?).filter(|value| value.unsigned_abs() < limit as u128)
             }
-            Kind::Nested => Number::parse(&variable_decimal(text, &mut Tape::default())?)?.unscaled(precision, scale),
+            Kind::Nested => {
+                Number::parse(&variable_decimal(Tape::default().parse(text).ok()?)?)?.unscaled(precision, scale)
+            }
             _ => Number::parse(text)?.unscaled(precision, scale),
         }))
     }
@@ -215,17 +217,15 @@ fn small_integer(bytes: &[u8]) -> Option<i128> {
 }
 
 /// The digits of `{"scale": 2, "value": "BNI="}`.
-fn variable_decimal(text: &str, tape: &mut Tape) -> Option<String> {
-    let json = tape.parse(text).ok()?;
+fn variable_decimal(json: Json<'_>) -> Option<String> {
     unscaled_text(&BASE64_STANDARD.decode(json.get("value")?.text().as_bytes()).ok()?, json.get("scale")?.integer()?)
 }
 
 /// Whether every value is a scale and its bytes. With no schema, that form alone says that it is a number.
 pub fn are_variable_decimals(cells: &Cells) -> bool {
     let mut tape = Tape::default();
-    let mut is_decimal = |text: &str| {
-        tape.parse(text).is_ok_and(|json| json.fields().count() == 2) && variable_decimal(text, &mut tape).is_some()
-    };
+    let mut is_decimal =
+        |text: &str| tape.parse(text).is_ok_and(|json| json.fields().count() == 2 && variable_decimal(json).is_some());
     cells.kinds().contains(&Kind::Nested)
         && cells.iter().all(|(kind, text)| kind <= Kind::Unsent || (kind == Kind::Nested && is_decimal(text)))
 }
@@ -235,7 +235,7 @@ pub fn loose_decimals(cells: &Cells, scale: Option<i64>, faults: &mut Faults) ->
     let (mut numbers, mut tape) = (CellsBuilder::default(), Tape::default());
     for (row, (kind, text)) in cells.iter().enumerate() {
         let digits = match (kind, scale) {
-            (Kind::Nested, _) => variable_decimal(text, &mut tape),
+            (Kind::Nested, _) => tape.parse(text).ok().and_then(variable_decimal),
             (Kind::Text, Some(scale)) => {
                 BASE64_STANDARD.decode(text).ok().and_then(|bytes| unscaled_text(&bytes, scale))
             }
