@@ -21,7 +21,7 @@ use super::feeds::{Envelopes, Format, connect};
 use super::frame::FrameBuilder;
 use super::json::Json;
 use super::typing::{Declared, Reading};
-use super::{Changes, Channel, Context, Decoded, Deletes, Frame, Guids, Reject, Route, local, placeholder, recognise};
+use super::{Changes, Context, Decoded, Deletes, Frame, Guids, Reject, Route, local, placeholder, recognise};
 use crate::change::Op;
 use crate::config::{self, FormatName, SourceConfig};
 use crate::lake::ParquetFile;
@@ -123,13 +123,13 @@ impl Decoder<'_> {
         let topic = self.source.topics.as_ref().and_then(|_| Some(self.chunk.input.name.rsplit_once('/')?.0));
         json::for_each_record(text, self.chunk.first_line, |line, record| {
             collector.line = line;
-            let read =
-                record.map(|record| Record { topic: record.topic.or(topic), ..record }).and_then(|record| match record
-                    .is_tombstone()
-                {
+            let read = record.and_then(|record| {
+                let record = Record { topic: record.topic.or(topic), ..record };
+                match record.is_tombstone() {
                     true => feed.read_tombstone(record, &mut collector),
                     false => feed.read(record, &mut collector),
-                });
+                }
+            });
             read.unwrap_or_else(|error| collector.reject(None, error));
         });
         feed.finish(&mut collector)?;
@@ -235,7 +235,7 @@ impl Tombstones {
         for (_, changes) in decoded.changes.iter_mut().filter(|_| !self.deletes.is_empty()) {
             let rows = changes.ops.iter_mut().zip(&changes.frame.lines);
             rows.filter(|(_, line)| self.deletes.binary_search(line).is_ok()).for_each(|(op, _)| *op = Op::Delete);
-            changes.channel = Arc::new(Channel { deletes: Deletes::Tombstones, ..Channel::clone(&changes.channel) });
+            Arc::make_mut(&mut changes.channel).deletes = Deletes::Tombstones;
         }
         if let Some(line) = self.stray {
             decoded.changes.extend(tables.iter().map(|&table| (table, Changes::of_stray_tombstone(line))));

@@ -214,6 +214,7 @@ impl Scope<'_> {
 
     fn function(&self, mut call: ScalarFunction) -> Expr {
         let (name, function) = (call.name().to_owned(), call.func.clone());
+        let is_parser = name == "to_date" || name.starts_with("to_timestamp");
         match (name.as_str(), &call.args[..]) {
             ("coalesce" | "nvl", [firsts @ .., last]) if !firsts.is_empty() => self.choice(
                 firsts.iter().map(|own| (own.clone().is_not_null(), own.clone())).collect(),
@@ -228,7 +229,7 @@ impl Scope<'_> {
                     self.binary(next.clone(), if name == "least" { Operator::Lt } else { Operator::Gt }, best.clone());
                 self.choice(vec![(best.clone().is_null().or(beats), next.clone())], Some(Box::new(best)))
             }),
-            (name, [value]) if name == "to_date" || name.starts_with("to_timestamp") => {
+            (_, [value]) if is_parser => {
                 self.count_or_time(value.clone(), &types::timestamp(), true, |read| function.call(vec![read]))
             }
             (name, [first, ..]) if ROUNDING.contains(&name) && self.is_untyped(first) => {
@@ -237,7 +238,6 @@ impl Scope<'_> {
                 functions::number(Expr::ScalarFunction(call))
             }
             (name, _) => {
-                let is_parser = name == "to_date" || name.starts_with("to_timestamp");
                 let readings = if math::functions().contains(&function) {
                     vec![DataType::Float64, DataType::Int64]
                 } else if datetime::functions().iter().any(|own| own.name() == name) && !is_parser {
