@@ -45,6 +45,11 @@ impl Script {
         Ok(self.context.sql(sql).await?.collect().await?)
     }
 
+    /// `from` is a table or a view, with any condition.
+    pub async fn has_rows(&self, from: &str) -> Result<bool> {
+        Ok(self.run(&format!("SELECT 1 FROM {from} LIMIT 1")).await?.iter().any(|batch| batch.num_rows() > 0))
+    }
+
     pub async fn stream(&self, sql: &str) -> Result<SendableRecordBatchStream> {
         Ok(self.context.sql(sql).await?.execute_stream().await?)
     }

@@ -159,16 +159,10 @@ async fn replay(raw: &Table, stored: &Table, shape: &Shape, means: &Means, in_fu
     if shape.origins == Origins::Partitions {
         check.step(include_str!("../../sql/verify/moves.sql")).await?;
     }
-    let deletes = "SELECT 1 FROM received WHERE _op = 'd' LIMIT 1";
-    if shape.may_swap_keys && check.run(deletes).await?.iter().any(|batch| batch.num_rows() > 0) {
+    if shape.may_swap_keys && check.has_rows("received WHERE _op = 'd'").await? {
         check.step(include_str!("../../sql/verify/swaps.sql")).await?;
     }
-    if check
-        .run("SELECT 1 FROM raw WHERE _clears_below IS NOT NULL LIMIT 1")
-        .await?
-        .iter()
-        .any(|batch| batch.num_rows() > 0)
-    {
+    if check.has_rows("raw WHERE _clears_below IS NOT NULL").await? {
         check.step(include_str!("../../sql/verify/cuts.sql")).await?;
     }
     if apart.iter().any(|place| !is_key(place) && is_partial(place)) {
