@@ -50,7 +50,16 @@ pub fn describes_export(path: &str) -> bool {
 /// The markers of a listing, by folder.
 pub struct Markers<'a> {
     store: &'a dyn Store,
-    by_folder: BTreeMap<&'a str, Vec<&'a Entry>>,
+    by_folder: BTreeMap<&'a str, Folder<'a>>,
+}
+
+/// Hadoop leaves a checksum for each part, so what is asked about every file is worked out once.
+struct Folder<'a> {
+    /// Each with its path from the folder.
+    all: Vec<(&'a str, &'a Entry)>,
+    /// Those that end an export, each with its kind and what starts the names of the files that it speaks for.
+    endings: Vec<(Kind, &'a str, &'a Entry)>,
+    is_being_written: bool,
 }
 
 /// What the manifests of a folder say.
@@ -77,19 +86,35 @@ struct ManifestEntry {
     meta: serde_json::Value,
 }
 
+impl<'a> Folder<'a> {
+    fn new(all: Vec<(&'a str, &'a Entry)>) -> Self {
+        let endings: Vec<_> = all
+            .iter()
+            .filter_map(|&(name, marker)| Kind::of(name).map(|(kind, prefix)| (kind, prefix, marker)))
+            .collect();
+        let committed: BTreeSet<&str> = all.iter().filter_map(|(name, _)| name.strip_prefix("_committed_")).collect();
+        let is_running = |name: &str| {
+            name.starts_with("_temporary/")
+                || name.strip_prefix("_started_").is_some_and(|job| !committed.contains(job))
+        };
+        let started = all.iter().filter(|(name, _)| is_running(name)).map(|(_, marker)| marker.modified_ms).max();
+        let ended = endings.iter().map(|(.., marker)| marker.modified_ms).max();
+        Self { all, endings, is_being_written: started.is_some() && started >= ended }
+    }
+}
+
 impl<'a> Markers<'a> {
     pub fn new(store: &'a dyn Store, markers: &'a [Entry]) -> Self {
         let mut by_folder: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for marker in markers {
             let folder = marker.path.split_once("_temporary/").map_or(split_name(&marker.path).0, |(folder, _)| folder);
-            by_folder.entry(folder).or_default().push(marker);
+            by_folder.entry(folder).or_default().push((&marker.path[folder.len()..], marker));
         }
-        Self { store, by_folder }
+        Self { store, by_folder: by_folder.into_iter().map(|(folder, all)| (folder, Folder::new(all))).collect() }
     }
 
     fn inside(&self, folder: &str) -> impl Iterator<Item = (&'a str, &'a Entry)> {
-        let start = folder.len();
-        self.by_folder.get(folder).into_iter().flatten().map(move |marker| (&marker.path[start..], *marker))
+        self.by_folder.get(folder).into_iter().flat_map(|folder| folder.all.iter().copied())
     }
 
     pub fn is_beside(&self, path: &str) -> bool {
@@ -100,8 +125,10 @@ impl<'a> Markers<'a> {
     /// The markers of this kind that speak for a file, innermost first.
     fn over<'s>(&'s self, path: &'s str, kind: Kind) -> impl Iterator<Item = &'a Entry> + 's {
         above(path).flat_map(move |folder| {
-            let speaks = move |(own, prefix): (Kind, &str)| own == kind && path[folder.len()..].starts_with(prefix);
-            self.inside(folder).filter(move |(name, _)| Kind::of(name).is_some_and(speaks)).map(|(_, marker)| marker)
+            let endings = self.by_folder.get(folder).into_iter().flat_map(|folder| &folder.endings);
+            let speaking =
+                endings.filter(move |(own, prefix, _)| *own == kind && path[folder.len()..].starts_with(prefix));
+            speaking.map(|&(.., marker)| marker)
         })
     }
 
@@ -116,18 +143,7 @@ impl<'a> Markers<'a> {
 
     /// Whether a job has started to write where a file is, and none has ended there since.
     pub fn is_being_written(&self, path: &str) -> bool {
-        above(path).any(|folder| {
-            let names: BTreeSet<&str> = self.inside(folder).map(|(name, _)| name).collect();
-            let has_ended = |job: &str| names.contains(format!("_committed_{job}").as_str());
-            let is_running = |name: &str| {
-                name.starts_with("_temporary/") || name.strip_prefix("_started_").is_some_and(|job| !has_ended(job))
-            };
-            let newest = |is_wanted: &dyn Fn(&str) -> bool| {
-                self.inside(folder).filter(|(name, _)| is_wanted(name)).map(|(_, marker)| marker.modified_ms).max()
-            };
-            let started = newest(&is_running);
-            started.is_some() && started >= newest(&|name| Kind::of(name).is_some())
-        })
+        above(path).filter_map(|folder| self.by_folder.get(folder)).any(|folder| folder.is_being_written)
     }
 
     /// What is known to belong to a snapshot.
