@@ -6,21 +6,26 @@ use crate::config::{Quotes, SourceConfig};
 
 /// Text of the same length in which records end where they do in `text`.
 pub fn for_cutting(quotes: Quotes, text: &[u8], delimiter: u8) -> Cow<'_, [u8]> {
-    if let Quotes::Marked { quote, escape } = quotes {
-        let hide = |(byte, role)| match (byte, role) {
-            (_, Role::Opens | Role::Closes) => b'"',
-            (b'"', _) => b'\'',
-            _ => byte,
-        };
-        return roles(text, quote, escape, delimiter).map(hide).collect();
+    match quotes {
+        Quotes::Doubled => text.into(),
+        Quotes::Backslash | Quotes::Plain => {
+            let mut is_escaped = false;
+            let hide = |&byte: &u8| {
+                let is_hidden = byte == b'"' && (quotes == Quotes::Plain || is_escaped);
+                is_escaped = byte == b'\\' && !is_escaped;
+                if is_hidden { b'\'' } else { byte }
+            };
+            text.iter().map(hide).collect()
+        }
+        Quotes::Marked { quote, escape } => {
+            let hide = |(byte, role)| match (byte, role) {
+                (_, Role::Opens | Role::Closes) => b'"',
+                (b'"', _) => b'\'',
+                _ => byte,
+            };
+            roles(text, quote, escape, delimiter).map(hide).collect()
+        }
     }
-    let mut is_escaped = false;
-    let hide = |&byte: &u8| {
-        let is_hidden = byte == b'"' && (quotes == Quotes::Plain || is_escaped);
-        is_escaped = byte == b'\\' && !is_escaped;
-        if is_hidden { b'\'' } else { byte }
-    };
-    if quotes == Quotes::Doubled { text.into() } else { text.iter().map(hide).collect() }
 }
 
 /// Text of the same length whose header is quoted in the usual way.
@@ -36,26 +41,32 @@ pub fn doubled(quotes: Quotes, text: Vec<u8>, delimiter: u8) -> Vec<u8> {
     match quotes {
         Quotes::Doubled => text,
         Quotes::Backslash => unescaped(&text),
-        Quotes::Plain => quoted(&text, delimiter),
-        Quotes::Marked { quote, escape } => requoted(roles(&text, quote, escape, delimiter), delimiter),
+        Quotes::Plain => {
+            let mut out = Vec::with_capacity(text.len());
+            push_plain(&mut out, &text, delimiter);
+            out
+        }
+        Quotes::Marked { quote, escape } => requoted(&text, quote, escape, delimiter),
     }
 }
 
-fn requoted(roles: impl Iterator<Item = (u8, Role)>, delimiter: u8) -> Vec<u8> {
-    let (mut out, mut bare) = (Vec::new(), Vec::new());
-    for (byte, role) in roles {
-        if role == Role::Opens {
-            out.extend(quoted(&std::mem::take(&mut bare), delimiter));
+fn requoted(text: &[u8], quote: u8, escape: u8, delimiter: u8) -> Vec<u8> {
+    let (mut out, mut plain_start) = (Vec::with_capacity(text.len()), 0);
+    for (at, (byte, role)) in roles(text, quote, escape, delimiter).enumerate() {
+        match role {
+            Role::Plain => continue,
+            Role::Opens => {
+                push_plain(&mut out, &text[plain_start..at], delimiter);
+                out.push(b'"');
+            }
+            Role::Quoted if byte == b'"' => out.extend(b"\"\""),
+            Role::Quoted => out.push(byte),
+            Role::Escapes => {}
+            Role::Closes => out.push(b'"'),
         }
-        match (byte, role) {
-            (_, Role::Plain) => bare.push(byte),
-            (_, Role::Opens | Role::Closes) => out.push(b'"'),
-            (_, Role::Escapes) => {}
-            (b'"', Role::Quoted) => out.extend(b"\"\""),
-            (_, Role::Quoted) => out.push(byte),
-        }
+        plain_start = at + 1;
     }
-    out.extend(quoted(&bare, delimiter));
+    push_plain(&mut out, &text[plain_start..], delimiter);
     out
 }
 
@@ -105,9 +116,8 @@ fn unescaped(mut text: &[u8]) -> Vec<u8> {
 }
 
 /// Only a field that starts with a quote would be misread, so only such a one is put in quotes.
-fn quoted(text: &[u8], delimiter: u8) -> Vec<u8> {
+fn push_plain(out: &mut Vec<u8>, text: &[u8], delimiter: u8) {
     let ends_field = |byte: &u8| [delimiter, b'\r', b'\n'].contains(byte);
-    let mut out = Vec::with_capacity(text.len());
     for piece in text.split_inclusive(ends_field) {
         let (field, end) = piece.split_at(piece.iter().position(ends_field).unwrap_or(piece.len()));
         if field.starts_with(b"\"") {
@@ -117,5 +127,4 @@ fn quoted(text: &[u8], delimiter: u8) -> Vec<u8> {
             out.extend_from_slice(piece);
         }
     }
-    out
 }
