@@ -155,7 +155,8 @@ impl Database for Mysql {
     }
 
     fn columns(&mut self, table: &Name) -> Result<Vec<Column>> {
-        let rows = self.rows(&format!(
+        let this: &mut dyn Database = self;
+        let rows = this.texts(&format!(
             "SELECT column_name, data_type, column_type, column_key, COALESCE(numeric_precision, datetime_precision), numeric_scale
              FROM information_schema.columns WHERE {} ORDER BY ordinal_position",
             is_table(table)
@@ -170,9 +171,7 @@ impl Database for Mysql {
                 }
             })?;
         }
-        let column = |row: Vec<Option<String>>| {
-            let [name, declared, full, key, precision, scale] =
-                std::array::from_fn(|field| row[field].clone().unwrap_or_default());
+        let column = |[name, declared, full, key, precision, scale]: [String; 6]| {
             let kind = match declared.as_str() {
                 "json" => Kind::Json,
                 "decimal" => Kind::decimal(precision.parse().unwrap_or(0), scale.parse().unwrap_or(0)),

@@ -75,10 +75,10 @@ impl Database for Sqlite {
 
     fn columns(&mut self, table: &Name) -> Result<Vec<Column>> {
         let table = literal(Server::Sqlite, &table.table);
+        let this: &mut dyn Database = self;
         let rows =
-            self.rows(&format!("SELECT name, upper(type), pk FROM pragma_table_xinfo({table}) WHERE hidden <> 1"))?;
-        let column = |row: Vec<Option<String>>| {
-            let [name, declared, key] = std::array::from_fn(|field| row[field].clone().unwrap_or_default());
+            this.texts(&format!("SELECT name, upper(type), pk FROM pragma_table_xinfo({table}) WHERE hidden <> 1"))?;
+        let column = |[name, declared, key]: [String; 3]| {
             let is_time = declared.contains("DATE") || declared.contains("TIME");
             let kind = Kind::Of(if is_time { crate::change::types::timestamp() } else { DataType::Utf8 });
             Column { selected: identifier(Server::Sqlite, &name), name, declared, in_primary_key: key != "0", kind }
