@@ -75,10 +75,10 @@ impl Naming {
             .or_else(|| number_after_date(&above, &stem, path, source, neighbours).filter(|_| !is_in_dated_folder));
         // What follows Spark's part number may hold the date of the export.
         let rest = part.as_ref().map_or(stem.clone(), |part| {
-            let date =
-                Stamp::of_path(&stem[part.span.clone()], source).filter(|date| date.precision != Precision::Month);
-            let date = date.filter(|date| date.precision != Precision::Epoch);
-            let date = date.map_or("", |date| &stem[part.span.clone()][date.span]);
+            let numbered = &stem[part.span.clone()];
+            let date = Stamp::of_path(numbered, source)
+                .filter(|date| matches!(date.precision, Precision::Day | Precision::Clock))
+                .map_or("", |date| &numbered[date.span]);
             format!("{}*{date}{}", &stem[..part.span.start], &stem[part.span.end..])
         });
         let is_one_job = part.is_some() || neighbours.is_marked(path);
@@ -147,8 +147,9 @@ impl<'a> Folders<'a> {
         let mut is_dated = false;
         let mut spell = |folder: &'a str| {
             let Some(partition) = Partition::of(folder) else {
-                is_dated |= Stamp::of_path(&without_ids(folder), source).is_some() && !is_archived(path);
-                return Some(without_ids(folder));
+                let text = without_ids(folder);
+                is_dated = is_dated || (Stamp::of_path(&text, source).is_some() && !is_archived(path));
+                return Some(text);
             };
             let name = DATING_NAMES.captures(&partition.name);
             let is_hour = name.as_ref().is_some_and(|name| name.name("hour").is_some());
