@@ -47,12 +47,17 @@ impl Planner<'_> {
         if self.takes == Takes::Table {
             return Ok(vec![self.whole()?]);
         }
-        if first == 0 {
-            // A compaction shuffles rows, so only the commits give the order of a log that has no position.
-            let in_order = (self.is_unordered_log() && self.source.op.is_some()).then(|| self.since(0).ok());
-            return in_order.flatten().map_or_else(|| Ok(vec![self.whole()?]), Ok);
+        if first > 0 {
+            return self.since(first);
         }
-        self.since(first)
+        // A compaction shuffles rows, so only the commits give the order of a log that has no position.
+        if self.is_unordered_log()
+            && self.source.op.is_some()
+            && let Ok(versions) = self.since(0)
+        {
+            return Ok(versions);
+        }
+        Ok(vec![self.whole()?])
     }
 
     fn whole(&self) -> Result<Version> {
