@@ -56,16 +56,16 @@ pub fn complete(changes: &mut Changes, memory: &mut FeedMemory, scene: &Scene<'_
     }
     tombstones::settle(changes, memory, scene)?;
     spelling::unify_keys(changes, &mut memory.spellings, scene)?;
-    if changes.marks.iter().any(|mark| *mark != Mark::None) {
+    // What concerns full copies is for later steps, and every other mark ends here.
+    let ends_here = |mark: &Mark| !matches!(mark, Mark::None | Mark::SnapshotRow(_) | Mark::FollowsSnapshot);
+    if changes.marks.iter().any(ends_here) {
         join_transaction(changes, memory.open_transaction.as_deref(), scene)?;
         shared_position::place(changes, &mut memory.transactions, scene)?;
         clocks::follow_wall_clock(changes, &mut memory.wall_clock);
         clocks::follow_commits(changes, &mut memory.highest_commit);
         dynamodb::observe(changes, &mut memory.dynamodb);
         loads::place_messages(changes, &mut memory.loads, scene)?;
-        // Only what concerns full copies is for later steps.
-        let is_settled = |mark: &&mut Mark| !matches!(mark, Mark::SnapshotRow(_) | Mark::FollowsSnapshot);
-        changes.marks.iter_mut().filter(is_settled).for_each(|mark| *mark = Mark::None);
+        changes.marks.iter_mut().filter(|mark| ends_here(mark)).for_each(|mark| *mark = Mark::None);
     }
     repeated_hour::settle(changes, &mut memory.repeated_hour, scene)
 }

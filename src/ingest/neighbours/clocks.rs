@@ -1,5 +1,7 @@
 //! Positions that the events' other evidence contradicts, where the order of ingest shows which is right.
 
+use std::cell::LazyCell;
+
 use super::{above, reposition};
 use crate::change::Op;
 use crate::change::position::{self, Phase, Position, Step};
@@ -17,7 +19,7 @@ pub fn follow_wall_clock(changes: &mut Changes, latest: &mut Option<WallClock>) 
     if !changes.are_documents {
         return;
     }
-    let (mut moves, lowest_after) = (Vec::new(), lowest_after_each(changes));
+    let (mut moves, lowest_after) = (Vec::new(), LazyCell::new(|| lowest_after_each(changes)));
     for (row, given) in changes.positions.iter().enumerate().filter_map(|(row, given)| Some((row, given?))) {
         match changes.marks[row] {
             Mark::WallClock { millis, ordinal } => {
@@ -79,7 +81,7 @@ fn held(latest: &WallClock, millis: i64, ordinal: u32) -> i64 {
 /// Airbyte gives a change's own place in the log, though a transaction that began earlier may commit later, and a
 /// new server starts its log again. Such a change goes after the highest before it.
 pub fn follow_commits(changes: &mut Changes, highest: &mut Option<(String, i64)>) {
-    let first_field = |position| position::fields(position).split_inclusive('.').next();
+    let first_field = |position| position::first_field(position::fields(position));
     let (mut moves, mut own) = (Vec::new(), Position::default());
     let mut top = highest.as_ref().map(|(position, time)| (position.as_str(), *time));
     for (row, (given, time)) in changes.positions.iter().zip(&changes.times).enumerate() {
