@@ -19,8 +19,7 @@ pub fn unify_keys(changes: &mut Changes, spellings: &mut BTreeMap<String, Spelli
     let key = scene.stored_key(changes);
     for column in changes.frame.columns.iter_mut().filter(|column| scene.table.lists(&key, &column.name)) {
         let id = scene.table.column_id(&column.name);
-        let is_from_kinesis = changes.marks.contains(&Mark::DynamoDb(DynamoDbFeed::Kinesis));
-        let Some(mut spelling) = spellings.get(&id).copied().or_else(|| first_spelling(column, is_from_kinesis, scene))
+        let Some(mut spelling) = spellings.get(&id).copied().or_else(|| first_spelling(column, &changes.marks, scene))
         else {
             continue;
         };
@@ -47,7 +46,7 @@ pub fn unify_keys(changes: &mut Changes, spellings: &mut BTreeMap<String, Spelli
 }
 
 /// A table from before spellings were recorded shows its own in the statistics of its files.
-fn first_spelling(column: &Column, is_from_kinesis: bool, scene: &Scene<'_>) -> Option<Spelling> {
+fn first_spelling(column: &Column, marks: &[Mark], scene: &Scene<'_>) -> Option<Spelling> {
     let stored = || -> Vec<String> {
         let field = scene.raw.schema().fields().iter().find(|field| folded(field.name()) == folded(&column.name));
         let files = scene.raw.files();
@@ -57,7 +56,7 @@ fn first_spelling(column: &Column, is_from_kinesis: bool, scene: &Scene<'_>) -> 
         let decoded =
             |text: &[u8]| BASE64_STANDARD.decode(&text[..text.len() / 4 * 4]).ok().filter(|bytes| !bytes.is_empty());
         let is_twice = |text: &String| decoded(text.as_bytes()).and_then(|once| decoded(&once)).is_some();
-        let stored = stored();
+        let (stored, is_from_kinesis) = (stored(), marks.contains(&Mark::DynamoDb(DynamoDbFeed::Kinesis)));
         let is_twice = is_from_kinesis && !stored.is_empty() && stored.iter().all(is_twice);
         return Some(if is_twice { Spelling::Base64Twice } else { Spelling::Base64 });
     }
@@ -90,6 +89,9 @@ fn is_mixed_guid(text: &str) -> bool {
 fn respell(column: &mut Column, new: impl Fn(Kind, &str) -> Option<String>) -> Result<()> {
     match &mut column.values {
         Values::Cells(cells, _) => {
+            if cells.iter().all(|(kind, text)| new(kind, text).is_none()) {
+                return Ok(());
+            }
             let mut respelt = CellsBuilder::default();
             for (row, (kind, text)) in cells.iter().enumerate() {
                 respelt.set_bytes(row, kind, new(kind, text).as_deref().unwrap_or(text).as_bytes());
@@ -98,6 +100,9 @@ fn respell(column: &mut Column, new: impl Fn(Kind, &str) -> Option<String>) -> R
         }
         Values::Typed(array) => {
             let Some(texts) = array.as_string_opt::<i32>() else { return Ok(()) };
+            if texts.iter().flatten().all(|text| new(Kind::Text, text).is_none()) {
+                return Ok(());
+            }
             let respelt =
                 texts.iter().map(|text| text.map(|text| new(Kind::Text, text).map_or(Cow::from(text), Cow::from)));
             *array = Arc::new(respelt.collect::<StringArray>());
