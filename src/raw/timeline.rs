@@ -79,15 +79,29 @@ impl Timeline {
     /// Takes note of changes that have all their positions and times, and returns their `_snapshot` column.
     pub fn observe(&mut self, changes: &Changes, batch: i64) -> StringArray {
         let (given, times) = (&changes.positions, changes.times.values());
-        let points =
+        let mut points =
             (0..changes.len()).filter(|&row| is_change(changes, row)).map(|row| (times[row], given.value(row)));
-        for (time, given) in points.clone().min().into_iter().chain(points.max()) {
-            self.copies.see_change(given, time);
+        if let Some(first) = points.next() {
+            // Most changes come in order, and then take one comparison.
+            let widen = |[oldest, newest]: [_; 2], point| match point >= newest {
+                true => [oldest, point],
+                false => [Ord::min(oldest, point), newest],
+            };
+            for (time, given) in points.fold([first; 2], widen) {
+                self.copies.see_change(given, time);
+            }
         }
         observe_writers(&mut self.logs, changes);
-        let mut said = StringBuilder::new();
         let has_marks = changes.marks.iter().any(|mark| *mark != Mark::None);
-        for (row, mark) in changes.marks.iter().enumerate().filter(|_| has_marks) {
+        let said = if has_marks { self.see_marks(changes, batch) } else { StringArray::new_null(changes.len()) };
+        // Servers that contradict one another stop the run when its events are placed.
+        self.copies.conclude(&self.logs.restarts(&[]).unwrap_or_default());
+        said
+    }
+
+    fn see_marks(&mut self, changes: &Changes, batch: i64) -> StringArray {
+        let (given, times, mut said) = (&changes.positions, changes.times.values(), StringBuilder::new());
+        for (row, mark) in changes.marks.iter().enumerate() {
             let word = match *mark {
                 Mark::SnapshotRow(own) if own.stamp != Stamp::File => {
                     self.copies.see_row(own, given.value(row), times[row], batch);
@@ -106,9 +120,7 @@ impl Timeline {
             let _ = std::fmt::Write::write_str(&mut said, word);
             said.append_value(given.value(row));
         }
-        // Servers that contradict one another stop the run when its events are placed.
-        self.copies.conclude(&self.logs.restarts(&[]).unwrap_or_default());
-        if has_marks { said.finish() } else { StringArray::new_null(changes.len()) }
+        said.finish()
     }
 
     /// Only MySQL and MariaDB name their writers.
