@@ -133,6 +133,11 @@ impl Columns {
         self.0.values()
     }
 
+    /// Without those that have held only nulls.
+    pub fn typed_fields(&self) -> impl Iterator<Item = Field> {
+        self.iter().filter(|known| !known.is_untyped()).map(|known| known.field.clone())
+    }
+
     pub fn get(&self, name: &str) -> Option<&Known> {
         self.0.get(&folded(name))
     }

@@ -1,6 +1,6 @@
 //! Following the source's columns: new ones, wider types, and what its DDL says.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow::array::Array;
@@ -50,17 +50,16 @@ impl Sink<'_> {
         if is_alone && !presence.first_seen.is_empty() && self.state.last_arrival > 0 {
             log.see_stored_columns(source_fields(self.base.schema()).map(|field| folded(field.name())));
         }
+        let mut defaults = HashMap::new();
+        for Alteration { column, change, .. } in &changes.alterations {
+            if let ColumnChange::Defaults(fill) = change {
+                defaults.entry(self.table.column_id(column)).or_insert(fill);
+            }
+        }
         for (id, point) in &presence.first_seen {
-            let default = changes.alterations.iter().find_map(|Alteration { column, change, .. }| match change {
-                ColumnChange::Defaults(fill) if self.table.column_id(column) == *id => Some(fill),
-                _ => None,
-            });
+            let default = defaults.get(id).copied().map_or(Ok(None), old_value)?;
             // It may be the column that has just vanished, whose old rows do not hold the default.
-            let default = default
-                .map(old_value)
-                .transpose()?
-                .flatten()
-                .map(|old| if has_lost_column { OldValue::Unknown } else { old });
+            let default = default.map(|old| if has_lost_column { OldValue::Unknown } else { old });
             log.see_column(id, place(point), default);
         }
         if let Some(copy) = copy.filter(|_| Format::of(self.source).sends_every_column) {
@@ -120,10 +119,7 @@ impl Sink<'_> {
 
     /// The schema without the columns that have held only nulls.
     pub(super) fn typed_schema(&self) -> SchemaRef {
-        with_own_columns(
-            self.columns.iter().filter(|known| !known.is_untyped()).map(|known| known.field.clone()),
-            &self.base,
-        )
+        with_own_columns(self.columns.typed_fields(), &self.base)
     }
 
     /// New files also get the columns that let the current and history tables take them over as they are.

@@ -60,12 +60,12 @@ impl Sink<'_> {
     /// `None` until the table has a key.
     fn digester(&self) -> Result<Option<Digester>> {
         let key = self.state.stored_key(self.table, self.draft.schema()).filter(|key| !key.is_empty());
-        let typed = self.columns.iter().filter(|known| !known.is_untyped()).map(|known| known.field.clone());
         let dating = self.source.time.as_ref().filter(|_| !self.state.has_row_times);
         let digester = |key: Vec<String>| {
             let key = Key::new(self.draft.schema(), &key, self.draft.id())?;
             let ignored = dating.and_then(|name| Some(self.columns.get(&self.table.column_id(name))?.name().clone()));
-            Ok(Digester::new(&self.base, key, Arc::new(Schema::new(typed.collect::<Vec<_>>())), ignored))
+            let values = Schema::new(self.columns.typed_fields().collect::<Vec<_>>());
+            Ok(Digester::new(&self.base, key, Arc::new(values), ignored))
         };
         key.map(digester).transpose()
     }
@@ -94,8 +94,10 @@ impl Sink<'_> {
         let comparison = self.whole.take().and_then(|whole| whole.comparison);
         let Some(comparison) = comparison.filter(|_| !self.must_read_again) else { return Ok(()) };
         let staging = &mut self.staging;
-        let mut append = |draft: &mut Draft, mut pieces: &mut dyn Iterator<Item = Result<Piece>>| {
-            Iterator::try_for_each(&mut pieces, |piece| staging.write(draft, vec![piece?]))?;
+        let mut append = |draft: &mut Draft, pieces: &mut dyn Iterator<Item = Result<Piece>>| {
+            for piece in pieces {
+                staging.write(draft, vec![piece?])?;
+            }
             staging.close(draft)
         };
         if comparison.finish(&mut self.draft, self.table, &mut append)? {
