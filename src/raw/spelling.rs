@@ -19,7 +19,7 @@ fn entries(spelling: &str) -> impl Iterator<Item = (&str, &str)> {
 
 /// One column of stored events as text. A value with no pattern is written as `printed` has it.
 pub fn restore(events: &RecordBatch, column: &str, printed: &StringArray) -> Result<Cells> {
-    let plain = types::to_text(events.column(events.schema_ref().index_of(column)?))?;
+    let plain = types::to_text(super::column(events, column)?)?;
     let spellings = spellings(events);
     let written = printed.iter().zip(&plain).zip(&spellings).map(|((printed, plain), spelling)| {
         let Some((_, pattern)) = spelling.into_iter().flat_map(entries).find(|(name, _)| *name == column) else {

@@ -54,7 +54,7 @@ impl<'a> Edits<'a> {
         let mut files = raw.files_where(|file| {
             file.stats().may_have_integer_from(ARRIVAL, first) && file.stats().may_have_integer_up_to(ARRIVAL, last)
         });
-        files.sort_by_key(|file| file.stats().min(ARRIVAL).and_then(|first| first.as_i64()));
+        raw.sort_by_age(&mut files);
         let (schema, added) = (raw.schema().clone(), Mutex::new(Vec::new()));
         raw.transform(&files, &schema, &schema, |events| {
             let deletes = self.deletes_for(&events)?;
