@@ -27,8 +27,9 @@ pub fn remove_overtaken_deletes(log: &impl Log, sorted: &mut Vec<RowId>, key_col
         let event = log.event(id);
         if event.op == Op::Truncate {
             last_cuts.insert(log.shard(id), event.position);
+            continue;
         }
-        let Some(key) = keys.get_mut(event.key).filter(|_| event.op != Op::Truncate) else { continue };
+        let key = &mut keys[event.key];
         let is_whole = |row: RowId| log.event(row).unsent.is_empty();
         let were_live_together = |row: RowId, displaced: RowId| {
             last_cuts.get(log.shard(id)).is_none_or(|cut| log.event(displaced).position >= *cut)

@@ -154,11 +154,12 @@ impl Copies {
     pub fn conclude(&mut self, restarts: &[Restart]) {
         // Rows that arrive out of order can show that what looked like two copies is one.
         self.seen.dedup_by(|next, copy| {
-            let joins = !copy.has_last_row && copy.last_time.is_some_and(|last| next.time <= last + CLOCK_ALLOWANCE);
-            if joins && next.last_time.is_some() {
+            let is_close = |last| next.time <= last + CLOCK_ALLOWANCE;
+            let joins = !copy.has_last_row && next.last_time.is_some() && copy.last_time.is_some_and(is_close);
+            if joins {
                 (copy.last_time, copy.has_last_row) = (copy.last_time.max(next.last_time), next.has_last_row);
             }
-            joins && next.last_time.is_some()
+            joins
         });
         for (place, copy) in self.seen.iter_mut().enumerate() {
             let by_log = self.oldest.as_ref().is_some_and(|(time, given)| {
