@@ -87,8 +87,7 @@ pub fn run(options: &Options, config: &Path) -> Result<()> {
 }
 
 fn chosen_source<'a>(config: &'a Config, name: Option<&str>) -> Result<&'a SourceConfig> {
-    let databases: Vec<_> =
-        config.sources.values().filter(|source| source.table.is_some() && !source.has_whole_files()).collect();
+    let databases: Vec<_> = config.sources.values().filter(|source| crate::source::live::is_polled(source)).collect();
     match (name, &databases[..]) {
         (Some(name), _) => config.source(name),
         (None, [source]) => Ok(source),

@@ -220,6 +220,14 @@ impl TableConfig {
         self.hides(column) || self.lists(lists.chain(keeps).chain(self.types.keys()), column)
     }
 
+    /// Whether null in an update leaves this column as it was. That is never so of a key's column under `true`.
+    pub fn keeps_nulls(&self, key: &[String], column: &str) -> bool {
+        match &self.null_keeps {
+            NullKeeps::All(all) => *all && !self.lists(key, column),
+            NullKeeps::Columns(names) => self.lists(names, column),
+        }
+    }
+
     pub fn hides(&self, column: &str) -> bool {
         self.lists(self.mask.keys().chain(&self.exclude), column)
     }

@@ -94,8 +94,6 @@ pub enum Context {
     None,
     /// They are part of the export with this name, whose events share a position from the order of ingest.
     Export(String),
-    /// The same, and the keys that the export lacks are deleted.
-    WholeTable(String),
     /// The commit LSN of the transaction that is open after them, if one is.
     Transaction(Option<String>),
     /// For a table with several source tables, which alone knows those that were in this database.

@@ -74,10 +74,7 @@ impl Comparable {
         let mut as_export = table.clone();
         as_export.types.retain(|name, _| table.lists(table.mask.keys(), name));
         let export = Export { path, config, table: &as_export, stored, key };
-        let feed = config.source_of(table).clone();
-        let format = Format::rows().name;
-        let like_feed =
-            SourceConfig { format, op: None, position: None, time: None, columns: None, select: None, ..feed };
+        let like_feed = SourceConfig { format: Format::rows().name, ..config.source_of(table).for_export() };
         // The export need not come from the tool that writes the feed.
         let plain = SourceConfig { delimiter: None, quotes: Default::default(), encoding: None, ..like_feed.clone() };
         let from_excel = SourceConfig { encoding: Some("windows-1252".to_owned()), ..plain.clone() };

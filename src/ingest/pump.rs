@@ -87,7 +87,8 @@ impl Ingest<'_> {
     }
 
     fn open(&mut self, tables: &BTreeSet<usize>) {
-        let wanted = self.intakes.par_iter_mut().with_max_len(1).enumerate().filter(|(table, _)| tables.contains(table));
+        let wanted =
+            self.intakes.par_iter_mut().with_max_len(1).enumerate().filter(|(table, _)| tables.contains(table));
         wanted.for_each(|(_, intake)| intake.ensure_open(self.lake, self.source));
     }
 

@@ -8,7 +8,7 @@ use arrow::datatypes::{Field, FieldRef, Schema, SchemaRef};
 use crate::Result;
 use crate::change::columns::{self as ours, field, folded};
 use crate::change::key::Key;
-use crate::config::{Deletes, NullKeeps, Origins, Snapshots, SourceConfig, TableConfig, Truncates};
+use crate::config::{Deletes, Origins, Snapshots, SourceConfig, TableConfig, Truncates};
 use crate::format::Format;
 use crate::lake::{DataFile, Layer, Table};
 use crate::raw::column_log::Action;
@@ -81,10 +81,7 @@ impl Shape {
             (Some(track), _) => table.lists(track, name),
             (None, untracked) => !table.lists(untracked.iter().flatten().chain(ordering()), name),
         });
-        let null_keeps = places(&|name| match &table.null_keeps {
-            NullKeeps::All(all) => *all && !table.lists(&key_names, name),
-            NullKeeps::Columns(names) => table.lists(names, name),
-        });
+        let null_keeps = places(&|name| table.keeps_nulls(&key_names, name));
         let dropped = state.sources.partly_dropped().into_iter().filter(|_| !is_history).filter_map(|(id, names)| {
             let place =
                 typed.iter().position(|field| folded(field.name()) == id && !key_names.contains(field.name()))?;

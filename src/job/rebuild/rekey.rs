@@ -10,7 +10,7 @@ use futures::TryStreamExt;
 use super::edits::Edits;
 use crate::change::columns::{self as ours, quoted};
 use crate::change::types;
-use crate::config::{NullKeeps, Origins, SourceConfig, TableConfig};
+use crate::config::{Origins, SourceConfig, TableConfig};
 use crate::format::Format;
 use crate::lake::store::wait;
 use crate::lake::{Draft, Table, sized};
@@ -63,10 +63,7 @@ impl Rekey<'_> {
                 .hint("change `key` and run `silt rebuild` first, then hide the column and run it again")
         })?;
         let key = state.stored_key(table, &schema).unwrap_or_default();
-        let keeps_nulls = |name: &String| match &table.null_keeps {
-            NullKeeps::All(all) => *all && !old_key.contains(name),
-            NullKeeps::Columns(names) => table.lists(names, name),
-        };
+        let keeps_nulls = |name: &String| table.keeps_nulls(&old_key, name);
         let null_keeps: Vec<String> =
             source_fields(&schema).map(|field| field.name().clone()).filter(keeps_nulls).collect();
         let (received, template) = received(raw, &old_key, &key, &null_keeps, table.origins());
