@@ -7,7 +7,7 @@ use arrow::array::{AsArray, BooleanArray, Int64Array, StringArray};
 use arrow::compute::filter;
 
 use super::{Alteration, Channel, Faults, Frame};
-use crate::change::Op;
+use crate::change::{Op, position};
 use crate::{Error, Result};
 
 /// What an event says that only its neighbours give a meaning, such as its part in a snapshot.
@@ -211,6 +211,14 @@ impl Changes {
         let mut keep = vec![true; self.len()];
         let first_faults = faults.into_iter().filter(|(row, _)| std::mem::replace(&mut keep[*row], false));
         let rejects = first_faults.map(|(row, error)| Reject { line: self.frame.lines[row], error, table }).collect();
+        // Without its update, the row before it would pass for a delete.
+        let stem = |row: usize| position::stem(self.positions.value(row));
+        for image in (0..self.len()).filter(|&row| self.marks[row] == Mark::OldImage) {
+            let is_its_rejected_update =
+                |row: usize| self.ops.get(row) == Some(&Op::Update) && !keep[row] && stem(row) == stem(image);
+            keep[image] &=
+                !(is_its_rejected_update(image + 1) || image.checked_sub(1).is_some_and(is_its_rejected_update));
+        }
         *self = self.filter(&keep.into())?;
         Ok(rejects)
     }

@@ -13,9 +13,8 @@ pub enum Clause {
 }
 
 /// What may follow `ADD`, `DROP` or `RENAME` in place of a column.
-const NOT_COLUMNS: [&str; 21] = [
+const NOT_COLUMNS: [&str; 19] = [
     "CHECK",
-    "CLUSTERING",
     "COLUMNS CONTINUE",
     "CONSTRAINT",
     "FOREIGN KEY",
@@ -27,7 +26,6 @@ const NOT_COLUMNS: [&str; 21] = [
     "PERIOD FOR",
     "PRIMARY KEY",
     "SPATIAL",
-    "SUBPARTITION",
     "SUPPLEMENTAL LOG",
     "SYSTEM VERSIONING",
     "UNIQUE",
@@ -36,8 +34,14 @@ const NOT_COLUMNS: [&str; 21] = [
     "VECTOR KEY",
     "SCOPE FOR",
 ];
+/// Elsewhere these are names like any other.
+const NOT_COLUMNS_IN_ORACLE: [&str; 2] = ["CLUSTERING", "SUBPARTITION"];
 
 impl Words {
+    fn take_other_than_column(&mut self) -> bool {
+        self.take_any(&NOT_COLUMNS) || (self.ddl.database == Database::Oracle && self.take_any(&NOT_COLUMNS_IN_ORACLE))
+    }
+
     /// Reads up to a comma. That is one clause, but Oracle lets `ADD` follow another with no comma.
     pub(super) fn clauses(&mut self) -> Parsed<Vec<Clause>> {
         let mut clauses = self.clause()?;
@@ -52,7 +56,9 @@ impl Words {
 
     fn clause(&mut self) -> Parsed<Vec<Clause>> {
         let rows = |what, other| Ok(vec![Clause::ChangeRows(what, other)]);
-        if self.take_any(&["DROP PARTITION", "DROP SUBPARTITION", "TRUNCATE"]) {
+        if self.take_any(&["DROP PARTITION", "TRUNCATE"])
+            || (self.ddl.database == Database::Oracle && self.take("DROP SUBPARTITION"))
+        {
             rows("lost the rows of a partition", None)
         } else if self.take_any(&["EXCHANGE", "CONVERT PARTITION"]) {
             rows("traded rows with another table", self.skip_past("TABLE").then(|| self.table()).transpose()?)
@@ -78,7 +84,7 @@ impl Words {
             let old = self.name()?;
             self.take("TO");
             Ok(rename_column(old, self.name()?).into_iter().collect())
-        } else if self.take("RENAME") && !self.take_any(&NOT_COLUMNS) {
+        } else if self.take("RENAME") && !self.take_other_than_column() {
             self.take_any(&["TO", "AS"]);
             Ok(vec![Clause::RenameTable(self.table()?)])
         } else {
@@ -89,7 +95,7 @@ impl Words {
     /// Reads one column, or a list of them in brackets, which may also hold constraints.
     fn columns(&mut self, read: impl Fn(&mut Self) -> Parsed<Option<Clause>>) -> Parsed<Vec<Clause>> {
         let is_column = self.take("COLUMN");
-        let item = |item: &mut Self| if !is_column && item.take_any(&NOT_COLUMNS) { Ok(None) } else { read(item) };
+        let item = |item: &mut Self| if !is_column && item.take_other_than_column() { Ok(None) } else { read(item) };
         let clauses = match self.bracketed() {
             Some(list) => self.ddl.words(&list).each_item(item)?,
             None => vec![item(self)?],

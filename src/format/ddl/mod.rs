@@ -185,7 +185,7 @@ impl Words {
         } else if self.take_any(&["DROP DATABASE", "DROP SCHEMA", "CREATE OR REPLACE DATABASE"]) {
             self.take("IF EXISTS");
             Ok(vec![(vec![self.name()?], Effect::EmptiesEveryTable)])
-        } else if self.take_any(&["RENAME TABLE", "RENAME TABLES", "RENAME"]) && !self.take("USER") {
+        } else if !self.take("RENAME USER") && self.take_any(&["RENAME TABLE", "RENAME TABLES", "RENAME"]) {
             self.take("IF EXISTS");
             let renames = self.each_item(|item| {
                 let old = item.table_and_wait()?;

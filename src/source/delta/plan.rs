@@ -51,11 +51,12 @@ impl Planner<'_> {
             return self.since(first);
         }
         // A compaction shuffles rows, so only the commits give the order of a log that has no position.
-        if self.is_unordered_log()
-            && self.source.op.is_some()
-            && let Ok(versions) = self.since(0)
-        {
-            return Ok(versions);
+        if self.is_unordered_log() && self.source.op.is_some() {
+            match self.since(0) {
+                // Its first commits have expired, or cannot be followed.
+                Err(error) if super::is_gap(&error) => {}
+                versions => return versions,
+            }
         }
         Ok(vec![self.whole()?])
     }

@@ -156,3 +156,13 @@ fn init_says_what_the_feed_cannot_show() {
     sandbox.write("inbox/shop/orders/20260101-000000000.csv", "Op,id,v\nI,1,a\n");
     sandbox.fails(&["init", "inbox"], 0, &["key change", "silt verify --against"]);
 }
+
+#[test]
+fn a_quarantined_sql_server_update_does_not_leave_its_old_image_as_a_delete() {
+    let head = "__$start_lsn,__$seqval,__$operation,id,v\n";
+    let row = |lsn: u8, operation: u8, v: &str| format!("0x{lsn:020X},0x{lsn:020X},{operation},1,{v}\n");
+    let files = [format!("{head}{}", row(1, 2, "5")), format!("{head}{}{}", row(2, 3, "5"), row(2, 4, "N/A"))];
+    let sandbox =
+        synced("format = 'sqlserver'\non_error = 'quarantine'", "", &[("1.csv", &files[0]), ("2.csv", &files[1])]);
+    assert_eq!(rows(&sandbox), ["1,5"]);
+}
