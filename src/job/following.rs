@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 use std::sync::Mutex;
 
-use super::reading::{Batch, Input, Reading};
+use super::reading::{Batch, Input, Read, Reading};
 use super::recording::Recording;
 use super::sync::{Finished, Ongoing};
 use super::{Project, Report, TableReport, search_name};
 use crate::config::{FormatName, SourceConfig};
-use crate::ingest::{Ingest, Search};
+use crate::ingest::Search;
 use crate::manifest::{self, Manifest, Progress, Step};
 use crate::merge::Mode;
 use crate::source::Bookmark;
@@ -20,7 +20,7 @@ pub struct Following<'a> {
     /// [`Step::Sync`] or [`Step::Ingest`].
     pub step: Step,
     /// What reads the input, if that is not the source's own.
-    pub read: Option<&'a (dyn Fn(&mut Ingest<'_>) -> Result<()> + Sync)>,
+    pub read: Option<Read<'a>>,
     /// Whether to look for new tables.
     pub searches: bool,
 }

@@ -14,13 +14,15 @@ use crate::manifest::{Entry, Manifest, settings_digest};
 use crate::source::{Batching, Bookmark, Listing, live};
 use crate::{Error, ErrorKind, Result};
 
+pub type Read<'a> = &'a (dyn Fn(&mut Ingest<'_>) -> Result<()> + Sync);
+
 /// Where a batch comes from.
 #[derive(Clone, Copy)]
 pub enum Input<'a> {
     /// What is new in the source. It comes with a place to keep a long listing in.
     Source(&'a Mutex<Option<Listing>>),
     /// What a function reads, such as a stream, the rejected records or a copy. Every table is opened for it.
-    Other(&'a (dyn Fn(&mut Ingest<'_>) -> Result<()> + Sync)),
+    Other(Read<'a>),
 }
 
 pub struct Reading<'a> {

@@ -21,7 +21,9 @@ pub struct Recording<'a> {
 impl Recording<'_> {
     pub fn apply(&self, manifest: &mut Manifest, finished: &Finished<'_>) {
         let name = &finished.table.name;
-        finished.reached.iter().for_each(|reached| drop(manifest.keep_bookmark(&reached.bookmark)));
+        if let Some(reached) = &finished.reached {
+            manifest.keep_bookmark(&reached.bookmark);
+        }
         let entry = manifest.tables.entry(name.clone()).or_default();
         let is_overtaken = self.entries.get(name) != Some(entry) && entry.versions.first() > finished.versions.first();
         match &finished.reached {

@@ -88,12 +88,7 @@ impl Project {
         Ok(self.follow_handed_over(self.config.source(source)?, Step::Sync, &read))
     }
 
-    fn follow_handed_over(
-        &self,
-        source: &SourceConfig,
-        step: Step,
-        read: &(dyn Fn(&mut Ingest<'_>) -> Result<()> + Sync),
-    ) -> Report {
+    fn follow_handed_over(&self, source: &SourceConfig, step: Step, read: super::reading::Read<'_>) -> Report {
         self.report(|report| {
             Following { project: self, source, step, read: Some(read), searches: self.searches(source) }.run(report);
             self.keep_up_rejected(report);

@@ -2,6 +2,7 @@
 
 mod basics;
 mod cluster;
+mod databases;
 mod drift;
 mod feeds;
 mod files;

@@ -79,3 +79,33 @@ fn a_schedule_that_never_comes_and_a_bad_address_are_refused() {
     Sandbox::debezium("schedule = '0 0 30 2 *'").fails(&["run"], 2, &["never comes"]);
     Sandbox::debezium("").fails(&["run", "--metrics", "127.0.0.1:99999"], 2, &["cannot listen"]);
 }
+
+#[test]
+fn a_run_finds_tables_takes_up_a_changed_config_and_keeps_the_old_one_if_that_is_bad() {
+    let sandbox = Sandbox::debezium("");
+    let configure = |more: &str| {
+        let source = "format = 'debezium'\npath = 'inbox'\ntables = ['*']";
+        let defaults = format!("key = 'id'\nschedule = '50ms'\n{more}");
+        sandbox
+            .write("silt.toml", format!("warehouse = 'warehouse'\n[sources.shop]\n{source}\n[defaults]\n{defaults}"));
+    };
+    configure("");
+    let mut running = Running(sandbox.command(&["run", "--json"]).spawn().unwrap());
+    let mut lines = BufReader::new(running.0.stderr.take().unwrap()).lines();
+    let mut await_line = |phrase: &str| -> serde_json::Value {
+        serde_json::from_str(&lines.by_ref().map(Result::unwrap).find(|line| line.contains(phrase)).unwrap()).unwrap()
+    };
+    sandbox.deliver(&events("c(1,a)@1"));
+    let line = await_line("1 inserted");
+    assert_eq!([&line["level"], &line["table"]], ["INFO", "orders"]);
+    assert!(line["timestamp"].is_string());
+    configure("histroy = true");
+    assert!(await_line("old config stays")["message"].as_str().unwrap().contains("`histroy`"));
+    sandbox.deliver(&events("c(2,a)@2"));
+    await_line("1 inserted");
+    configure("history = true");
+    await_line("now in use");
+    sandbox.deliver(&events("c(3,a)@3 c(4,a)@4"));
+    await_line("2 inserted");
+    assert_eq!(sandbox.sql("SELECT count(*) FROM history.orders"), ["4"]);
+}

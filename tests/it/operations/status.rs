@@ -14,11 +14,17 @@ fn status_counts_rows_pending_events_and_dead_rows() {
 }
 
 #[test]
-fn max_age_fails_a_stale_table() {
+fn max_age_judges_the_last_good_sync_and_not_the_last_change() {
     let sandbox = Sandbox::debezium("");
-    sandbox.play("c(1,a)@1");
-    sandbox.run(&["status", "--max-age", "500years"]);
-    assert!(sandbox.run_with_input(&["status", "--max-age", "15m"], b"", 1).stdout.starts_with(b"orders: stale"));
+    let is_stale =
+        |age| sandbox.run_with_input(&["status", "--max-age", age], b"", 1).stdout.starts_with(b"orders: stale");
+    assert!(is_stale("500years"));
+    sandbox.deliver(&events("c(1,a)@1"));
+    sandbox.run(&["ingest"]);
+    assert!(is_stale("500years"));
+    sandbox.run(&["merge"]);
+    sandbox.run(&["status", "--max-age", "15m"]);
+    assert!(is_stale("0s"));
 }
 
 #[test]

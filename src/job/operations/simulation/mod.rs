@@ -6,6 +6,7 @@
 //! `SILT_SIMULATION_SEEDS` says how many seeds to run, and `SILT_SIMULATION_FIRST_SEED` from which on.
 //! `SILT_SIMULATION_SECONDS` ends the run sooner.
 
+mod database;
 mod store;
 mod world;
 
@@ -20,10 +21,12 @@ use crate::{Project, Report};
 
 type Job = fn(&Project) -> Report;
 
-const JOBS: [(&str, Job); 10] = [
+const JOBS: [(&str, Job); 12] = [
     ("sync", Project::sync),
     ("sync", Project::sync),
     ("sync", Project::sync),
+    ("sync one", database::sync_one),
+    ("erase", database::erase),
     ("ingest", Project::ingest),
     ("merge", Project::merge),
     ("rebuild", Project::rebuild),
@@ -40,11 +43,16 @@ fn setting(name: &str, default: u64) -> u64 {
 /// Returns how many faults were injected.
 fn simulate(seed: u64, unconditional: Option<&'static str>) -> Result<usize, String> {
     let mut random = Rng::with_seed(seed);
-    let mut world = World::new([Kind::History, Kind::CopyOnWrite, Kind::ShortRaw][seed as usize % 3], unconditional);
+    let mut world = World::new([Kind::History, Kind::CopyOnWrite, Kind::ShortRaw][seed as usize % 3], unconditional)
+        .with_database();
     for round in 0..6 {
         (0..random.usize(1..14)).for_each(|_| world.deliver(&mut random));
         world.pass([0, 0, 1, 8, 31][random.usize(..5)] * DAY_MICROS);
         let racers: Vec<_> = (0..random.usize(2..5)).map(|_| racer(&world, &mut random)).collect();
+        world
+            .database
+            .iter_mut()
+            .for_each(|own| own.must_erase |= racers.iter().any(|((name, _), ..)| *name == "erase"));
         let outcomes: Vec<_> = std::thread::scope(|scope| {
             let threads: Vec<_> = racers.iter().map(|((_, job), _, project)| scope.spawn(|| job(project))).collect();
             threads.into_iter().map(|thread| thread.join().unwrap().into_result()).collect()

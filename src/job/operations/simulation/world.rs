@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering;
 use arrow::datatypes::Schema;
 use fastrand::Rng;
 
+use super::database::{self, Database};
 use super::store::{Bucket, Client, Plan};
 use crate::Project;
 use crate::change::types;
@@ -30,6 +31,7 @@ pub struct World {
     pub bucket: Arc<Bucket>,
     folder: tempfile::TempDir,
     kind: Kind,
+    pub database: Option<Database>,
     files: u32,
     /// By position: the key, and whether the event deletes it. Each value is `v` and the position.
     events: BTreeMap<u32, (u32, bool)>,
@@ -53,7 +55,24 @@ impl World {
         std::fs::write(folder.path().join("silt.toml"), config).unwrap();
         std::fs::create_dir(folder.path().join("inbox")).unwrap();
         let bucket = Arc::new(Bucket::new(START_MICROS, unconditional));
-        Self { bucket, folder, kind, files: 0, events: BTreeMap::new(), delivered: Vec::new(), bad_lines: 0 }
+        Self {
+            bucket,
+            folder,
+            kind,
+            database: None,
+            files: 0,
+            events: BTreeMap::new(),
+            delivered: Vec::new(),
+            bad_lines: 0,
+        }
+    }
+
+    pub fn with_database(self) -> Self {
+        let config = self.folder.path().join("silt.toml");
+        std::fs::write(&config, format!("{}\n{}", std::fs::read_to_string(&config).unwrap(), database::CONFIG))
+            .unwrap();
+        std::fs::create_dir(self.folder.path().join("db")).unwrap();
+        Self { database: Some(Database::default()), ..self }
     }
 
     pub fn pass(&self, micros: i64) {
@@ -74,6 +93,7 @@ impl World {
 
     /// Adds a file of events in no order, some of them repeats and some lines bad.
     pub fn deliver(&mut self, random: &mut Rng) {
+        self.database.iter_mut().for_each(|database| database.deliver(self.folder.path(), random));
         let mut text = String::new();
         for _ in 0..random.usize(1..6) {
             let position = random.u32(1..self.files * 4 + 12);
@@ -94,6 +114,7 @@ impl World {
     pub fn check(&self) -> Result<(), String> {
         let project = self.start_healthy();
         let _ = project.sync().into_result().map_err(|error| format!("the sync after the restart failed: {error}"))?;
+        self.database.iter().try_for_each(|database| database.check(&project))?;
         let (mut current, mut versions) = (BTreeMap::new(), Vec::new());
         for (position, &(key, deletes)) in &self.events {
             let closed = if deletes { current.remove(&key) } else { current.insert(key, position) };
@@ -116,7 +137,7 @@ impl World {
     }
 }
 
-fn rows(project: &Project, layer: Layer, name: &str, columns: &[&str]) -> crate::Result<Vec<String>> {
+pub fn rows(project: &Project, layer: Layer, name: &str, columns: &[&str]) -> crate::Result<Vec<String>> {
     let table = project.lake.open(layer, name)?;
     let fields = columns.iter().filter_map(|name| table.schema().field_with_name(name).ok().cloned());
     let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
@@ -129,7 +150,7 @@ fn rows(project: &Project, layer: Layer, name: &str, columns: &[&str]) -> crate:
     Ok(rows)
 }
 
-fn compare(layer: &str, mut found: Vec<String>, mut expected: Vec<String>) -> Result<(), String> {
+pub fn compare(layer: &str, mut found: Vec<String>, mut expected: Vec<String>) -> Result<(), String> {
     found.sort();
     expected.sort();
     if found == expected { Ok(()) } else { Err(format!("{layer} has {found:?}\nand not {expected:?}")) }
