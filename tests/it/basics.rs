@@ -204,5 +204,6 @@ fn a_table_from_a_later_format_is_refused() {
     let commit = "warehouse/current/orders/_delta_log/00000000000000000000.json";
     let text = std::fs::read_to_string(sandbox.path(commit)).unwrap();
     sandbox.write(commit, text.replace(r#""silt.formatVersion":"2""#, r#""silt.formatVersion":"3""#));
+    sandbox.deliver(&events("c(2,a)@2"));
     sandbox.fails(&["sync"], 1, &["format version 3", "upgrade silt"]);
 }

@@ -227,18 +227,31 @@ fn a_table_of_format_version_one_becomes_version_two_with_our_first_commit() {
 fn a_replaced_ledger_segment_stays_as_long_as_data_files_do() {
     for (retention, segments) in [("30d", 2), ("1ms", 1)] {
         let sandbox = Sandbox::debezium(&format!("retain_files = '{retention}'"));
-        let log = Log::of(&sandbox, "raw");
         let sync_many_files = |story| {
             (0..40).for_each(|_| sandbox.deliver(&[]));
             sandbox.play(story);
         };
         sync_many_files("c(1,a)@1");
-        let mut ledger: Value = serde_json::from_str(log.property("silt.files").as_str().unwrap()).unwrap();
-        ledger["segments"][0][1] = 0.into();
-        log.set("silt.files", &ledger.to_string());
-        log.age(40);
         sync_many_files("c(2,a)@2");
-        sandbox.run(&["maintain"]);
-        assert_eq!(files_under(&sandbox.path("warehouse/raw/orders/_silt/ledger")).len(), segments, "{retention}");
+        // The first daily look finds a segment unused, and the next comes ten days later.
+        let edit = |name: &str, change: &dyn Fn(&mut Value)| {
+            let path = format!("warehouse/_silt/sources/shop/{name}.json");
+            let mut json: Value = serde_json::from_slice(&std::fs::read(sandbox.path(&path)).unwrap()).unwrap();
+            change(&mut json);
+            sandbox.write(&path, json.to_string());
+        };
+        let tidy = || {
+            edit("manifest", &|manifest| manifest["tidiedMs"] = 0.into());
+            sandbox.run(&["sync"]);
+        };
+        tidy();
+        edit("unused", &|unused| {
+            let times = unused.as_object_mut().unwrap().values_mut();
+            times.for_each(|since| *since = (since.as_i64().unwrap() - 10 * 86_400_000).into());
+        });
+        tidy();
+        assert_eq!(files_under(&sandbox.path("warehouse/_silt/sources/shop/ledger")).len(), segments, "{retention}");
+        sandbox.play("c(3,a)@3");
+        assert_eq!(sandbox.sql("SELECT count(*) FROM raw.orders"), ["3"]);
     }
 }
