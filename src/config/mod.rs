@@ -2,6 +2,7 @@
 
 mod column_type;
 mod format_name;
+mod found;
 mod from;
 pub mod live;
 mod parse;
@@ -16,8 +17,9 @@ use serde::Deserialize;
 
 pub use self::column_type::{ColumnType, DecimalText};
 pub use self::format_name::FormatName;
+pub use self::found::{ByName, found_name};
 pub use self::from::{Origins, SourceTables};
-pub use self::patterns::{ByName, TablePatterns, found_name};
+pub use self::patterns::Patterns;
 pub use self::source::{DateOrder, OnError, OnRepeatedHour, Quotes, SourceConfig, Tombstones};
 pub use self::table::{
     Deletes, Mask, MaxDeletes, NullKeeps, Schedule, SchemaChanges, Snapshots, TableConfig, Truncates, Write,
@@ -109,7 +111,7 @@ impl Config {
         let by_name = Some(ByName { format: source.format, origin: Some(origin.to_owned()) });
         match self.tables.get_mut(name) {
             Some(listed) if listed.source == source.name && listed.by_name.is_some() => listed.by_name = by_name,
-            None if source.tables.as_ref().is_some_and(|patterns| patterns.takes(origin)) => {
+            None if source.tables.as_ref().is_some_and(|patterns| patterns.matches(origin)) => {
                 let (name, source) = (name.to_owned(), source.name.clone());
                 let table =
                     TableConfig { name: name.clone(), source, by_name, is_found: true, ..self.defaults.clone() };

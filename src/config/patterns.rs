@@ -1,88 +1,71 @@
-//! A source's `tables`: which source tables it follows without their being listed, and what each is called here.
+//! Patterns for the names of source tables, as `tables` and `from` take them.
 
-use globset::{GlobBuilder, GlobMatcher};
+use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 use serde::Deserialize;
 
-use super::FormatName;
-
-/// Far below any file system's limit for a folder's name.
-const NAME_CHARS_MAX: usize = 60;
-const DEFAULT_SCHEMAS: [&str; 2] = ["public", "dbo"];
-
-/// Patterns such as `orders_*` and `sales.*`, and exclusions such as `!tmp_*`. They match in any case.
-#[derive(Clone, Default, Deserialize)]
+/// Such as `orders_*` and `sales.*`, with exclusions such as `!tmp_*`.
+#[derive(Clone, Deserialize)]
 #[serde(try_from = "Vec<String>")]
-pub struct TablePatterns {
-    wanted: Vec<GlobMatcher>,
-    excluded: Vec<GlobMatcher>,
+pub struct Patterns {
+    pub written: Vec<String>,
+    taken: GlobSet,
+    left_out: GlobSet,
 }
 
-impl std::fmt::Debug for TablePatterns {
+/// Settings are compared by this form, so it leaves out the matchers' inner state.
+impl std::fmt::Debug for Patterns {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let written = |globs: &[GlobMatcher]| globs.iter().map(|glob| glob.glob().to_string()).collect::<Vec<_>>();
-        write!(f, "{:?} but not {:?}", written(&self.wanted), written(&self.excluded))
+        self.written.fmt(f)
     }
 }
 
-/// How a table with no `from` knows its events in a source that has `tables`.
-#[derive(Clone, Debug)]
-pub struct ByName {
-    pub format: FormatName,
-    /// The source table under which it was found.
-    pub origin: Option<String>,
-}
-
-impl TryFrom<Vec<String>> for TablePatterns {
+impl TryFrom<Vec<String>> for Patterns {
     type Error = String;
 
     fn try_from(written: Vec<String>) -> Result<Self, String> {
-        let mut globs = Self::default();
+        if written.iter().all(|pattern| pattern.starts_with('!')) {
+            return Err("the list names no source table: start it with a name, or with \"*\"".to_owned());
+        }
+        let (mut taken, mut left_out) = (GlobSetBuilder::new(), GlobSetBuilder::new());
         for pattern in &written {
-            let (list, glob) = match pattern.strip_prefix('!') {
-                Some(glob) => (&mut globs.excluded, glob),
-                None => (&mut globs.wanted, pattern.as_str()),
+            let (set, name) = match pattern.strip_prefix('!') {
+                Some(name) => (&mut left_out, name),
+                None => (&mut taken, pattern.as_str()),
             };
-            let glob = GlobBuilder::new(glob).case_insensitive(true).build().map_err(|error| error.to_string())?;
-            list.push(glob.compile_matcher());
+            let glob = GlobBuilder::new(&as_path(name)).literal_separator(true).build();
+            set.add(glob.map_err(|error| format!("`{pattern}` is no pattern: {}", error.kind()))?);
         }
-        match globs.wanted.is_empty() {
-            true => Err("`tables` takes no table: start the list with \"*\"".to_owned()),
-            false => Ok(globs),
-        }
+        let build = |set: GlobSetBuilder| set.build().map_err(|error| error.to_string());
+        Ok(Self { taken: build(taken)?, left_out: build(left_out)?, written })
     }
 }
 
-impl TablePatterns {
-    pub fn takes(&self, origin: &str) -> bool {
-        matches_any(&self.wanted, origin) && !self.excludes(origin)
+impl Patterns {
+    pub fn all() -> Self {
+        Self::try_from(vec!["*".to_owned()]).expect("`*` is a pattern")
+    }
+
+    pub fn matches(&self, origin: &str) -> bool {
+        has(&self.taken, origin) && !self.excludes(origin)
     }
 
     pub fn excludes(&self, origin: &str) -> bool {
-        matches_any(&self.excluded, origin)
+        has(&self.left_out, origin)
     }
 }
 
-/// A pattern has as many parts as it needs: `orders`, `sales.orders` or `shop.sales.orders`.
-fn matches_any(globs: &[GlobMatcher], origin: &str) -> bool {
-    let parts: Vec<&str> = origin.splitn(3, '.').collect();
-    globs.iter().any(|glob| {
-        let depth = glob.glob().glob().split('.').count();
-        glob.is_match(parts[parts.len().saturating_sub(depth)..].join("."))
-    })
+/// Like a plain name, a pattern may leave out the database, the schema or both.
+fn has(set: &GlobSet, origin: &str) -> bool {
+    let path = as_path(origin);
+    let without_schema = path.split_once('/').zip(path.rsplit_once('/'));
+    let without_schema = without_schema.map(|((database, _), (_, table))| format!("{database}/{table}"));
+    let ends = std::iter::successors(Some(path.as_str()), |name| Some(name.split_once('/')?.1));
+    ends.chain(without_schema.as_deref()).any(|name| set.is_match(name))
 }
 
-/// `shop.public.Orders` is `orders`, and `shop.sales.orders` is `sales_orders`. The result is safe as a folder's name.
-pub fn found_name(origin: &str, format: FormatName) -> String {
-    let starts_with_database = matches!(format, FormatName::Debezium | FormatName::Mongodb);
-    let (schema, table) = match origin.splitn(3, '.').collect::<Vec<_>>()[..] {
-        [_, schema, table] if format != FormatName::Mongodb => (Some(schema), table),
-        [schema, table] if !starts_with_database => (Some(schema), table),
-        _ => (None, origin.split_once('.').map_or(origin, |(_, table)| table)),
-    };
-    let schema = schema.filter(|schema| !DEFAULT_SCHEMAS.iter().any(|default| schema.eq_ignore_ascii_case(default)));
-    let name = schema.map_or(table.to_owned(), |schema| format!("{schema}_{table}")).to_lowercase();
-    let plain = name.chars().map(|c| if c.is_alphanumeric() { c } else { '_' }).take(NAME_CHARS_MAX);
-    plain.chain(name.is_empty().then_some('_')).collect()
+/// So that `*` stops at a dot, and case does not matter.
+fn as_path(name: &str) -> String {
+    name.to_lowercase().replace('.', "/")
 }
 
 #[cfg(test)]
@@ -90,26 +73,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_name_has_its_schema_unless_that_is_the_default() {
-        let cases = [
-            ("shop.public.Orders", FormatName::Debezium, "orders"),
-            ("shop.sales.orders", FormatName::Debezium, "sales_orders"),
-            ("shop.orders", FormatName::Debezium, "orders"),
-            ("shop.fs.files", FormatName::Mongodb, "fs_files"),
-            ("DBO.Order Lines", FormatName::Dms, "order_lines"),
-            ("sales.orders", FormatName::Wal2json, "sales_orders"),
-            ("shop.public.../x", FormatName::Debezium, "___x"),
-            ("orders", FormatName::Audit, "orders"),
-        ];
-        for (origin, format, name) in cases {
-            assert_eq!(found_name(origin, format), name);
-        }
-    }
-
-    #[test]
     fn a_pattern_is_of_a_table_or_of_a_schema_and_a_table() {
-        let patterns = TablePatterns::try_from(["sales.*", "o*", "!*_old"].map(String::from).to_vec()).unwrap();
+        let patterns = Patterns::try_from(["sales.*", "o*", "!*_old"].map(String::from).to_vec()).unwrap();
         let taken = ["shop.sales.a", "shop.public.ORDERS", "shop.old.a", "shop.sales.a_old", "orders"];
-        assert_eq!(taken.map(|origin| patterns.takes(origin)), [true, true, false, false, true]);
+        assert_eq!(taken.map(|origin| patterns.matches(origin)), [true, true, false, false, true]);
     }
 }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Deserializer};
 
 use super::live::{Connection, OnGap, Url};
 use super::parse::{names, parsed};
-use super::{FormatName, TablePatterns};
+use super::{FormatName, Patterns};
 use crate::change::position::RESTARTS_MAX;
 use crate::change::time::{self, Tz};
 use crate::{Error, Result};
@@ -21,7 +21,7 @@ pub struct SourceConfig {
     #[serde(default, deserialize_with = "names")]
     pub topics: Option<Vec<String>>,
     pub table: Option<String>,
-    pub tables: Option<TablePatterns>,
+    pub tables: Option<Patterns>,
     /// In between, only the ends of the folders of dated files are listed.
     #[serde(default, deserialize_with = "parsed")]
     pub list_all_every: Option<humantime::Duration>,

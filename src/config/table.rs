@@ -6,9 +6,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::from::Patterns;
 use super::parse::{names, parsed};
-use super::{ByName, ColumnType, Origins, SourceTables};
+use super::{ByName, ColumnType, Origins, Patterns, SourceTables};
 use crate::change::columns::{SOURCE_TABLE, folded, stored_name};
 use crate::{Error, Result};
 

@@ -27,4 +27,4 @@ pub use self::decode::{decode, excerpt, to_json_lines};
 pub use self::feeds::Format;
 pub use self::frame::{COLUMNS_MAX, Column, Faults, Frame, Values, check_width};
 pub use self::recognise::recognise;
-pub use self::route::{Route, is_same_table};
+pub use self::route::{Route, is_same_table, is_within};

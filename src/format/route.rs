@@ -65,14 +65,17 @@ impl<'a> Route<'a> {
 
 /// Whether two names are of one source table, though one may lack its database or schema.
 pub fn is_same_table(a: &str, b: &str) -> bool {
-    let ends =
-        |long: &str, short: &str| long.strip_suffix(short).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'));
-    ends(a, b) || ends(b, a)
+    is_within(a, b) || is_within(b, a)
+}
+
+/// Whether `short` is `long`, perhaps without its first parts.
+pub fn is_within(long: &str, short: &str) -> bool {
+    long.strip_suffix(short).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
 }
 
 /// `orders`, `public.orders` and `shop.orders` all name `shop.public.orders`.
 fn names(wanted: &str, origin: &str) -> bool {
     let ends = origin.split_once('.').zip(origin.rsplit_once('.'));
-    origin.strip_suffix(wanted).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
+    is_within(origin, wanted)
         || ends.is_some_and(|((database, _), (_, table))| wanted.split_once('.') == Some((database, table)))
 }

@@ -149,7 +149,7 @@ impl Ingest<'_> {
                 continue;
             }
             match patterns.filter(|_| !origin.is_empty()) {
-                Some(patterns) if patterns.takes(&origin) => {
+                Some(patterns) if patterns.matches(&origin) => {
                     let search = self.summary.search.as_mut().filter(|_| is_searched);
                     search.into_iter().for_each(|search| search.origins.extend([origin.clone()]));
                 }

@@ -56,7 +56,8 @@ impl Project {
                 if with_upkeep { upkeep.run_what_is_due(&key) } else { upkeep.checkpoint_if_due() }
             });
             report.note(kept);
-            self.lake.remember(&table.name, &touched.iter().chain([&raw]).map(|upkeep| &upkeep.table).collect::<Vec<_>>());
+            self.lake
+                .remember(&table.name, &touched.iter().chain([&raw]).map(|upkeep| &upkeep.table).collect::<Vec<_>>());
         }
         // Upkeep may have moved past another run's events, which the other layers then lack.
         touched.retain(|_| last_arrival(&raw) == merged_up_to);

@@ -10,6 +10,7 @@ use super::column_log::{Action, Amend, Amendment, ColumnLog};
 use super::failover::Logs;
 use super::timeline::{Placement, Placements, Timeline};
 use crate::change::columns::SOURCE_TABLE;
+use crate::format::is_within;
 use crate::{Error, Result};
 
 #[derive(Clone, Default, Deserialize, Serialize)]
@@ -58,11 +59,6 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 
 pub fn database_of(source_table: &str) -> &str {
     source_table.split_once('.').map_or("", |(database, _)| database)
-}
-
-/// Whether `short` is `long`, perhaps without its first parts.
-pub fn is_within(long: &str, short: &str) -> bool {
-    long.strip_suffix(short).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
 }
 
 /// The `_source_table` of some rows, which is "" where they have none.

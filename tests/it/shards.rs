@@ -56,7 +56,7 @@ fn patterns_stop_at_dots_and_may_leave_tables_out() {
     let names = sandbox.sql("SELECT _source_table FROM orders ORDER BY id");
     assert_eq!(names, ["shop.public.orders_1", "shop.eu.orders"]);
     sandbox.configure(DEBEZIUM, "from = []");
-    sandbox.fails(&["sync"], 2, &["`from` names no source table"]);
+    sandbox.fails(&["sync"], 2, &["from", "names no source table"]);
     sandbox.configure(DEBEZIUM, &format!("{PARTITIONS}\nexclude = ['_source_table']"));
     sandbox.fails(&["sync"], 2, &["`_source_table` is hidden"]);
 }

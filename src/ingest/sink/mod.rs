@@ -35,6 +35,20 @@ use crate::{Error, Result};
 /// Fewer rows than this wait for more, unless memory is short.
 const WRITE_FROM_ROWS: usize = 16_384;
 
+/// Events that wait to be written.
+#[derive(Default)]
+struct Pending {
+    pieces: Vec<Piece>,
+    rows: usize,
+}
+
+impl Pending {
+    fn push(&mut self, piece: Piece) {
+        self.rows += piece.changes.len();
+        self.pieces.push(piece);
+    }
+}
+
 pub struct Sink<'a> {
     pub table: &'a TableConfig,
     source: &'a SourceConfig,
@@ -44,11 +58,10 @@ pub struct Sink<'a> {
     draft: Draft,
     state: RawState,
     columns: Columns,
-    pending: Vec<Piece>,
+    pending: Pending,
     staging: Staging,
     /// If the table hides columns, those of the last row that are new to it.
     last_new_columns: Vec<String>,
-    pending_rows: usize,
     /// The feed has said something that is no event.
     has_news: bool,
     /// The input had something for it, so its bookmark commits even if no event does.
@@ -92,8 +105,7 @@ impl<'a> Sink<'a> {
             staging,
             state,
             columns,
-            pending: Vec::new(),
-            pending_rows: 0,
+            pending: Pending::default(),
             has_read: false,
             last_new_columns: Vec::new(),
             has_news,
@@ -127,12 +139,7 @@ impl<'a> Sink<'a> {
 
     /// The `_arrival` of the next event that is taken in.
     fn next_arrival(&self) -> i64 {
-        self.staging.last_arrival + 1 + self.pending_rows as i64
-    }
-
-    fn add_pending(&mut self, piece: Piece) {
-        self.pending_rows += piece.changes.len();
-        self.pending.push(piece);
+        self.staging.last_arrival + 1 + self.pending.rows as i64
     }
 
     /// How far this run has come in the order of ingest.
@@ -191,7 +198,7 @@ impl<'a> Sink<'a> {
         if piece.changes.len() > 0 && !self.must_read_again {
             let is_dated = self.whole.as_ref().is_some_and(Whole::is_dated);
             self.state.has_ingest_times |= piece.changes.times.null_count() > 0 && !is_dated;
-            self.add_pending(piece);
+            self.pending.push(piece);
         }
         Ok(())
     }
@@ -281,9 +288,10 @@ impl<'a> Sink<'a> {
             return Ok(());
         }
         self.cut_lines.extend(reader.cut_lines(place));
+        let open_transaction = |state: &RawState| state.sources.unnamed.feed.open_transaction.clone();
         self.has_read |= !self.cut_lines.is_empty()
             || reader.log_restarted(place)
-            || self.state.sources.unnamed.feed.open_transaction != RawState::of(&self.base)?.sources.unnamed.feed.open_transaction;
+            || open_transaction(&self.state) != open_transaction(&RawState::of(&self.base)?);
         for (name, json) in moved {
             // The manifest keeps the bookmark of a table that has nothing else to commit.
             self.has_news |= self.has_read || !Bookmark::has_property(name);
@@ -321,17 +329,16 @@ impl<'a> Sink<'a> {
     }
 
     pub(super) fn buffered_bytes(&self) -> usize {
-        let columns = self.pending.iter().flat_map(|piece| &piece.changes.frame.columns);
+        let columns = self.pending.pieces.iter().flat_map(|piece| &piece.changes.frame.columns);
         columns.map(|column| column.array().get_array_memory_size()).sum::<usize>() + self.staging.buffered_bytes()
     }
 
     /// Writes what has been taken in, if there is enough of it. With `all`, nothing stays in memory.
     pub(super) fn write(&mut self, all: bool) -> Result<()> {
-        if self.pending_rows >= if all { 1 } else { WRITE_FROM_ROWS } {
+        if self.pending.rows >= if all { 1 } else { WRITE_FROM_ROWS } {
             self.check_hidden_columns()?;
             self.prepare_to_write()?;
-            let mut pieces = std::mem::take(&mut self.pending);
-            self.pending_rows = 0;
+            let mut pieces = std::mem::take(&mut self.pending).pieces;
             if self.must_read_again {
                 return Ok(());
             }

@@ -8,12 +8,12 @@ use arrow::array::{Array, BooleanArray, StringArray};
 use super::Sink;
 use crate::change::columns::SOURCE_TABLE;
 use crate::config::Origins;
-use crate::format::{Changes, Column, Context, Deletes, Mark, Values};
+use crate::format::{Changes, Column, Context, Deletes, Mark, Values, is_same_table, is_within};
 use crate::ingest::Role;
 use crate::ingest::neighbours::{self, Scene};
 use crate::ingest::piece::{Piece, by_arrival};
 use crate::ingest::prepare::Prepared;
-use crate::raw::source_table::{DroppedDatabase, SourceTable, database_of, is_within};
+use crate::raw::source_table::{DroppedDatabase, SourceTable, database_of};
 use crate::source::Input;
 use crate::{Error, Result};
 
@@ -76,7 +76,7 @@ impl Sink<'_> {
         let is_listed = |name: &str| written().any(|listed| is_within(name, listed));
         for known in sources.named.keys() {
             let may_be_one = || Error::stopped(format!("`{known}` and `{name}` may be one source table or two"));
-            if is_within(known, name) || is_within(name, known) {
+            if is_same_table(known, name) {
                 return Err(may_be_one().hint(format!(
                     "spell it one way in the feed and in every export's `{SOURCE_TABLE}`; \
                      to change a spelling that is stored, give the table a new name"

@@ -18,7 +18,7 @@ use self::hints::Hint;
 use self::keys::Basis;
 use self::survey::Feed;
 use crate::config::live::Url;
-use crate::config::{Config, FormatName, SourceConfig, TablePatterns, found_name};
+use crate::config::{Config, FormatName, Patterns, SourceConfig, found_name};
 use crate::format::Format;
 use crate::{Error, Result};
 
@@ -141,7 +141,7 @@ fn outline(feeds: Vec<Feed>, mut notes: Vec<String>, options: &Options<'_>) -> R
                 table.from = Some(origin.clone());
             }
         }
-        let patterns = follows_all.then(TablePatterns::default);
+        let patterns = follows_all.then(Patterns::all);
         notes.extend(Format::of(&feed.source).blind_spots.iter().map(|spot| format!("{source}: {spot}")));
         notes.extend(guesses(&feed.source, options).map(|guesses| format!("{source}: {guesses}")));
         notes.extend(

@@ -225,7 +225,8 @@ impl Table {
 
     /// A view of this version with some properties replaced or, with `None`, taken away. It is for reading only.
     pub fn with_properties<'a>(&self, properties: impl IntoIterator<Item = (&'a str, Option<&'a str>)>) -> Self {
-        let mut view = self.clone();
+        // With no tag, it cannot be kept as the state of the table.
+        let mut view = Self { tag: None, ..self.clone() };
         for (name, json) in properties {
             match json {
                 Some(json) => view.metadata.configuration.insert(name.to_owned(), json.to_owned()),
