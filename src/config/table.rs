@@ -185,6 +185,11 @@ impl TableConfig {
         self.patterns().is_some() && column.eq_ignore_ascii_case(SOURCE_TABLE)
     }
 
+    /// The columns of a key that the feed itself sends.
+    pub fn sent_part_of(&self, key: &[String]) -> Vec<String> {
+        key.iter().filter(|name| !self.is_source_column(name)).cloned().collect()
+    }
+
     /// The name that a source column is stored under, once `rename` has been followed to its end.
     pub fn stored_name(&self, source_name: &str) -> String {
         let mut name = source_name;

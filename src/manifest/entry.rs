@@ -104,7 +104,7 @@ impl Progress {
 impl Routing {
     pub fn of(table: &TableConfig, state: &RawState) -> Self {
         Self {
-            key: table.key.clone().or(state.key.clone()),
+            key: table.key.as_ref().or(state.key.as_ref()).map(|key| table.sent_part_of(key)),
             origin: state.origin.clone(),
             stream: state.sources.unnamed.feed.stream.clone(),
             is_in_transaction: state.sources.unnamed.feed.open_transaction.is_some(),

@@ -124,8 +124,7 @@ impl<'a> Sink<'a> {
     }
 
     pub(super) fn plan(&self) -> Plan<'a> {
-        let mut key = self.state.key.clone();
-        key.iter_mut().for_each(|key| key.retain(|name| !self.table.is_source_column(name)));
+        let key = self.state.key.as_deref().map(|key| self.table.sent_part_of(key));
         let has_key = key.iter().flatten().any(|name| self.has_column(name));
         let plan = Plan::new(self.table, self.source, self.masker.clone());
         let (origin, channel) =
