@@ -88,6 +88,12 @@ impl Copies {
         }
     }
 
+    /// Takes in how early the changes of another table in the same log begin.
+    pub fn see_start_of(&mut self, other: &Self) {
+        other.oldest_change.into_iter().for_each(|time| self.see_time(time));
+        self.oldest = self.oldest.iter().chain(&other.oldest).min().cloned();
+    }
+
     pub fn see_follower(&mut self, time: i64) {
         self.see_time(time);
         self.newest_follower = self.newest_follower.max(Some(time));

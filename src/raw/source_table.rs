@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::FeedMemory;
 use super::column_log::{Action, Amend, Amendment, ColumnLog};
+use super::copies::Copies;
 use super::failover::Logs;
 use super::timeline::{Placement, Placements, Timeline};
 use crate::change::columns::SOURCE_TABLE;
@@ -141,6 +142,18 @@ impl Sources {
         Reach {
             source_table,
             has_unnamed: matches!(change, Amend::MoveTo(_)) || !self.unnamed.columns.has_seen(column),
+        }
+    }
+
+    /// A row may have moved to a partition from any other, so its first copy is a later one if they changed before it.
+    pub fn judge_copies_by_database(&mut self) {
+        let mut starts = BTreeMap::<String, Copies>::new();
+        for (name, own) in &self.named {
+            starts.entry(database_of(name).to_owned()).or_default().see_start_of(&own.timeline.copies);
+        }
+        for (name, own) in &mut self.named {
+            own.timeline.copies.see_start_of(&starts[database_of(name)]);
+            own.timeline.copies.conclude(&[]);
         }
     }
 

@@ -177,6 +177,17 @@ fn a_row_belongs_to_the_partition_that_last_wrote_it() {
 }
 
 #[test]
+fn a_later_snapshot_may_show_a_row_in_a_partition_that_had_no_event() {
+    let read = |table, lsn, id, word| {
+        with(with(envelope("r", lsn, json!({ "id": id, "v": table })), "table", table), "snapshot", word)
+    };
+    let later = [read("orders_1", 50, 2, "last_in_data_collection"), read("orders_2", 50, 1, "last")];
+    let log = [&story("1:c(1,a)@10 1:c(2,b)@20 1:c(3,c)@30")[..], &later, &story("1:c(4,d)@60")].concat();
+    let rows = "SELECT id, v FROM orders ORDER BY id";
+    in_every_order(&log, partitions, |sandbox| assert_eq!(sandbox.sql(rows), ["1,orders_2", "2,orders_1", "4,d"]));
+}
+
+#[test]
 fn a_move_between_schemas_waits_for_its_delete() {
     let sandbox = Sandbox::debezium("from = '*.orders'");
     sandbox.deliver(&story("live:c(1,a)@1 old:c(1,b)@3"));

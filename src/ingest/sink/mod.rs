@@ -318,6 +318,9 @@ impl<'a> Sink<'a> {
 
     /// Appends the events that end the feed's own later copies.
     fn end_copies(&mut self) {
+        if self.origins == Origins::Partitions {
+            self.state.sources.judge_copies_by_database();
+        }
         for (name, own) in self.state.sources.iter_mut() {
             for copy in own.timeline.copies.take_ended() {
                 let input = self.copy_input.clone().unwrap_or_else(|| Arc::new(Input::named("snapshot")));
