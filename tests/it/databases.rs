@@ -202,11 +202,11 @@ fn init_writes_the_short_form_for_a_whole_database() {
     let sandbox = Sandbox::debezium("");
     sandbox.write(
         "inbox/1.jsonl",
-        keyed(&[insert("public.orders", 1), insert("public.items", 2), insert("sales.lines", 3)]),
+        keyed(&[insert("public.orders", 1), insert("sales.orders", 2), insert("sales.lines", 3)]),
     );
     sandbox.run(&["init", "inbox", "--force"]);
     let config = std::fs::read_to_string(sandbox.path("silt.toml")).unwrap();
-    assert!(config.contains("tables = [\"*\"]") && !config.contains("[tables.orders]"), "{config}");
+    assert!(config.contains("tables = [\"*\"]") && !config.contains("orders"), "{config}");
     sync(&sandbox, "2", &[insert("public.later", 4)]);
-    assert_eq!(states(&sandbox), ["items ok", "later ok", "lines ok", "orders ok"]);
+    assert_eq!(states(&sandbox), ["later ok", "lines ok", "orders ok", "sales_orders ok"]);
 }

@@ -107,17 +107,22 @@ fn outline(feeds: Vec<Feed>, mut notes: Vec<String>, options: &Options<'_>) -> R
         let first = tables.len();
         for (origin, seen) in &feed.tables {
             let last = |origin: &str| origin.rsplit('.').next().unwrap_or_default().to_lowercase();
-            let is_ambiguous = feed.tables.keys().filter(|other| last(other) == last(origin)).count() > 1;
+            let found = |origin: &str| found_name(origin, feed.source.format);
+            let is_shared = |name_of: &dyn Fn(&str) -> String| {
+                feed.tables.keys().any(|other| other != origin && name_of(other) == name_of(origin))
+            };
+            let is_ambiguous = is_shared(&last);
             let wanted = match origin.as_str() {
                 "" => feed.label.clone(),
-                _ if is_ambiguous => origin.clone(),
+                _ if is_ambiguous && is_shared(&found) => origin.clone(),
+                _ if is_ambiguous => found(origin),
                 _ => last(origin),
             };
             let name = unused(&wanted, |name| tables.iter().any(|table| table.name == name));
-            let from = (!origin.is_empty() && name != last(origin)).then(|| origin.clone());
+            let from = (!origin.is_empty() && (is_ambiguous || name != last(origin))).then(|| origin.clone());
             let (key, key_basis) = chooser.choose(&name, seen)?;
             let needs_types = hints::of(seen, &key, feed.connect_decimals);
-            let is_named_alike = !origin.is_empty() && name == found_name(origin, feed.source.format);
+            let is_named_alike = !origin.is_empty() && name == found(origin);
             tables.push(Table {
                 is_found: is_named_alike
                     && key_basis == Basis::Feed

@@ -114,7 +114,7 @@ fn every_table_is_found_whatever_it_is_called() {
     let sandbox = with_files(&[("a.jsonl", &log)]);
     sandbox.run(&["init", "inbox", "--key", "order_id", "--key", "order__lines__=order_id,line"]);
     sandbox.run(&["sync"]);
-    assert_eq!(sandbox.sql("SELECT e.order_id, u.order_id FROM shop_eu_orders e, shop_us_orders u"), ["1,2"]);
+    assert_eq!(sandbox.sql("SELECT e.order_id, u.order_id FROM eu_orders e, us_orders u"), ["1,2"]);
     assert_eq!(sandbox.sql("SELECT line, page FROM order__lines__, raw.clicks"), ["7,home"]);
 }
 
