@@ -62,6 +62,7 @@ impl Project {
             let before = self.lake.open(Layer::Raw, name)?;
             self.check_raw_is_there(table, &before)?;
             self.check_reshaping(table, &before, options)?;
+            before.check_for_damage(&before.files())?;
             let mut raw = before.clone();
             ingest::reshape(&mut raw, table, source, options.drop_batch, |raw, state, old| rekey.run(raw, state, old))?;
             Ok((before, raw))

@@ -17,9 +17,13 @@ use crate::{Error, Result};
 const SHOWN_CHARS_MAX: usize = 60;
 
 impl Project {
-    /// Recomputes each table from raw and compares. A table that differs fails.
+    /// Checks each table's files, recomputes it from raw and compares. A table that differs fails.
     pub fn verify(&self) -> Report {
         self.for_each_table(|_, table, report, _| {
+            // A current table may share a file with raw, and then a replay has the same damage.
+            for &layer in [Layer::Raw].iter().chain(derived_layers(table)) {
+                lake::retry(|| self.lake.open(layer, &table.name).and_then(|own| own.check_for_damage(&own.files())))?;
+            }
             for &layer in derived_layers(table) {
                 let mut differences = lake::retry(|| self.verify_layer(table, layer))?;
                 hide(&mut differences, |name| table.hides(name));

@@ -154,6 +154,7 @@ impl Draft {
             size: file.bytes(),
             modification_time: self.lake.now_ms(),
             stats,
+            tags: file.add.tags.clone(),
             ..Add::default()
         });
         self.add(vec![if dead.is_empty() { adopted } else { adopted.masked(dead) }]);
@@ -208,11 +209,17 @@ impl Draft {
         change: impl Fn(RecordBatch) -> Result<RecordBatch> + Sync + Send,
     ) -> Result<()> {
         let mut writer = self.writer(written.clone());
-        for portion in Fragment::in_portions(&self.fragments(files)?, REWRITE_BYTES_MAX) {
-            let batches =
-                Fragment::read_all(portion, read)?.into_par_iter().map(&change).collect::<Result<Vec<_>>>()?;
-            batches.iter().try_for_each(|batch| writer.write(batch))?;
-        }
+        let fragments = self.fragments(files)?;
+        let copy = || {
+            Fragment::in_portions(&fragments, REWRITE_BYTES_MAX).try_for_each(|portion| {
+                let batches =
+                    Fragment::read_all(portion, read)?.into_par_iter().map(&change).collect::<Result<Vec<_>>>()?;
+                batches.iter().try_for_each(|batch| writer.write(batch))
+            })
+        };
+        // A new file would give damaged values a good checksum.
+        let (copied, checked) = rayon::join(copy, || self.next.check_for_damage(files));
+        checked.and(copied)?;
         self.remove(files);
         self.add(writer.finish()?);
         Ok(())

@@ -3,6 +3,7 @@
 //! A [`Table`] is one version of a Delta table. A [`Draft`] gathers changes to it and commits them
 //! at once, or not at all.
 
+mod checksum;
 mod compact;
 mod deletion_vector;
 mod draft;

@@ -24,6 +24,7 @@ use crate::{Error, ErrorKind, Result};
 /// The end of a file is read in one go, which usually brings the footer and the page locations.
 const LOCAL_TAIL_BYTES: u64 = 32 << 10;
 const REMOTE_TAIL_BYTES: u64 = 256 << 10;
+const PART_BYTES: u64 = 4 << 20;
 
 pub struct ParquetFile {
     store: Arc<dyn Store>,
@@ -85,6 +86,19 @@ impl ParquetFile {
     /// The bytes at the end of the file.
     pub fn tail(&self) -> &Bytes {
         &self.tail.1
+    }
+
+    /// The whole file, a part at a time.
+    pub(super) fn pass_bytes_to(&self, mut each: impl FnMut(&[u8])) -> Result<()> {
+        let (tail_start, tail) = &self.tail;
+        if *tail_start > 0 {
+            let blob = self.store.open(&self.path)?;
+            for start in (0..*tail_start).step_by(PART_BYTES as usize) {
+                each(&blob.read(start..(start + PART_BYTES).min(*tail_start))?);
+            }
+        }
+        each(tail);
+        Ok(())
     }
 
     pub fn rows(&self) -> u64 {

@@ -1,10 +1,12 @@
-//! An upload that keeps a copy of a small file, since a merge reads raw's new file right after it is written.
+//! An upload that keeps a file's checksum. It also keeps a copy of a small one, since a merge reads raw's new file
+//! right after it is written.
 
 use std::io::{self, Write};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bytes::Bytes;
 
+use super::checksum::Checksum;
 use super::store::{Store, Upload};
 use crate::Result;
 
@@ -15,6 +17,7 @@ static HELD_BYTES: AtomicUsize = AtomicUsize::new(0);
 
 pub struct Recorded {
     upload: Box<dyn Upload>,
+    pub checksum: Checksum,
     held: Option<Held>,
 }
 
@@ -24,7 +27,11 @@ struct Held(Vec<u8>);
 
 impl Recorded {
     pub fn create(store: &dyn Store, path: &str) -> Result<Self> {
-        Ok(Self { upload: store.create(path)?, held: store.is_remote().then(Held::default) })
+        Ok(Self {
+            upload: store.create(path)?,
+            checksum: Checksum::default(),
+            held: store.is_remote().then(Held::default),
+        })
     }
 
     /// Returns the file's content, if it was kept.
@@ -37,6 +44,7 @@ impl Recorded {
 impl Write for Recorded {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let written = self.upload.write(bytes)?;
+        self.checksum.add(&bytes[..written]);
         self.held = self.held.take().and_then(|held| held.extended(&bytes[..written]));
         Ok(written)
     }

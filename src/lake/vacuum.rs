@@ -121,6 +121,8 @@ impl Table {
                     *stats = Stats::parse(stats.as_str()).rows().and_then(|rows| Stats::counting(rows).print()).into();
                 }
             }
+            // The values of a small file could be guessed from its checksum.
+            action.pointer_mut("/add/tags").into_iter().for_each(|tags| *tags = serde_json::Value::Null);
             serde_json::to_writer(&mut new, &action)?;
             new.push(b'\n');
         }

@@ -199,6 +199,7 @@ impl Writer {
             size: file.bytes_written() as u64,
             modification_time: self.lake.now_ms(),
             stats,
+            tags: Some(file.inner().checksum.as_tags()),
             ..Add::default()
         };
         self.written.push(DataFile::new(add).with_content(content));

@@ -33,7 +33,17 @@ pub struct Add {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stats: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub tags: Option<Tags>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub deletion_vector: Option<DeletionVector>,
+}
+
+/// Other writers' tags are passed over.
+#[derive(Clone, Debug, Deserialize, Serialize, PartialEq, Eq)]
+pub struct Tags {
+    /// XXH3 of the whole file, in hexadecimal.
+    #[serde(rename = "silt.checksum", skip_serializing_if = "Option::is_none")]
+    pub checksum: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]

@@ -20,12 +20,13 @@ use super::{Action, folder, parse, print, version_of};
 use crate::lake::store::Store;
 use crate::{ErrorKind, Result};
 
-const LIVE_COLUMNS: [&str; 9] = [
+const LIVE_COLUMNS: [&str; 10] = [
     "add.path",
     "add.size",
     "add.modificationTime",
     "add.dataChange",
     "add.stats",
+    "add.tags",
     "add.deletionVector",
     "metaData",
     "protocol",

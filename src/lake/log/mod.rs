@@ -14,7 +14,7 @@ use std::ops::Range;
 use bytes::Bytes;
 use rayon::prelude::*;
 
-pub use self::actions::{Action, Add, CommitInfo, DeletionVector, Metadata, Protocol, Remove, Transaction};
+pub use self::actions::{Action, Add, CommitInfo, DeletionVector, Metadata, Protocol, Remove, Tags, Transaction};
 use self::checkpoint::Checkpoint;
 use super::store::Store;
 use crate::{Error, Result};

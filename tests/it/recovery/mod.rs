@@ -1,5 +1,6 @@
 //! Finding out what is wrong with a table, and putting it right.
 
+mod damage;
 mod keys;
 mod rejects;
 mod types;
