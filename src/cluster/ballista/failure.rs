@@ -38,3 +38,8 @@ pub fn unpack(failure: &DataFusionError) -> Option<Error> {
     let by_default = "check that every executor can read and write the warehouse, with its own credentials";
     Some(error.hint(hint.as_deref().unwrap_or(by_default)))
 }
+
+/// Whether rows broke off on their way between executors, which Ballista reports as bad Arrow data.
+pub fn is_broken_shuffle(failure: &DataFusionError) -> bool {
+    failure.to_string().contains("IpcError")
+}

@@ -84,6 +84,7 @@ impl Client {
     async fn explain(&self, error: &DataFusionError) -> Error {
         match (failure::unpack(error), self.check_ready().await) {
             (Some(error), _) | (None, Err(error)) => error,
+            (None, Ok(())) if failure::is_broken_shuffle(error) => result_lost(),
             (None, Ok(())) => {
                 self.failed(format_args!("failed: {}", error.message())).hint("nothing was committed: run again")
             }
@@ -141,7 +142,7 @@ impl Transport for Client {
     }
 }
 
-/// Ballista does not make a finished job's result again if the executor that holds it dies, so the job is run again.
+/// Ballista does not make a result again if its executor dies while sending it, or after the job. So the job is run again.
 fn result_lost() -> Error {
     Error::new(ErrorKind::Missing, "an executor did not hand over its result")
         .hint("check that its ports can be reached, and run again")
