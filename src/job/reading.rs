@@ -9,10 +9,10 @@ use super::sync::Ongoing;
 use super::{Project, Report, derived_layers};
 use crate::config::{SourceConfig, TableConfig};
 use crate::ingest::{Ingest, Intake, Outcome, Search, Summary};
-use crate::lake::{self, Layer};
+use crate::lake::{self, Layer, is_lost_race};
 use crate::manifest::{Entry, Manifest, settings_digest};
 use crate::source::{Batching, Bookmark, Listing, live};
-use crate::{Error, ErrorKind, Result};
+use crate::{ErrorKind, Result};
 
 pub type Read<'a> = &'a (dyn Fn(&mut Ingest<'_>) -> Result<()> + Sync);
 
@@ -38,10 +38,6 @@ pub struct Batch<'a> {
     pub tables: Vec<Ongoing<'a>>,
     pub search: Option<Search>,
     pub has_more: bool,
-}
-
-fn is_lost_race(error: &Error) -> bool {
-    matches!(error.kind(), ErrorKind::Conflict | ErrorKind::Missing)
 }
 
 impl<'a> Reading<'a> {

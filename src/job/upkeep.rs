@@ -6,6 +6,7 @@ use std::time::Duration;
 use rayon::prelude::*;
 
 use super::{Project, Report, derived_layers};
+use crate::Result;
 use crate::config::{Config, SourceConfig, TableConfig};
 use crate::ingest::erased;
 use crate::lake::{self, Lake, Layer, Table, Urgency};
@@ -14,7 +15,6 @@ use crate::merge::expire::Expiry;
 use crate::merge::{Applied, Shape};
 use crate::raw::{RawState, Settings, drift};
 use crate::source::{Bookmark, folder_of, ledger};
-use crate::{ErrorKind, Result};
 
 const DAY_MS: i64 = 86_400_000;
 
@@ -67,7 +67,7 @@ pub(super) fn with_retentions(mut lake: Lake, config: &Config) -> Lake {
 /// Upkeep that loses a race is done by the run that won, or by the next.
 fn left_to_others<T>(outcome: Result<T>) -> Result<()> {
     match outcome {
-        Err(error) if !matches!(error.kind(), ErrorKind::Conflict | ErrorKind::Missing) => Err(error),
+        Err(error) if !lake::is_lost_race(&error) => Err(error),
         _ => Ok(()),
     }
 }

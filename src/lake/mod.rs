@@ -138,6 +138,11 @@ impl Lake {
     }
 }
 
+/// Whether another run may have caused this, by committing first or by cleaning a file up.
+pub fn is_lost_race(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::Conflict | ErrorKind::Missing)
+}
+
 /// Runs `attempt` again while other runs get in its way. It must reload what it reads.
 pub fn retry<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
     let mut last_missing = None;

@@ -93,7 +93,7 @@ impl Project {
             }
             events += count;
         }
-        holders.sort_by_key(|file| file.stats().min(ARRIVAL).and_then(|first| first.as_i64()));
+        raw.sort_by_age(&mut holders);
         draft.transform(&holders, raw.schema(), raw.schema(), |rows| {
             let others: Vec<bool> = arrivals(&rows)?.iter().map(|arrival| !replaced.contains(arrival)).collect();
             erased.drop_from(filter_record_batch(&rows, &others.into())?)
