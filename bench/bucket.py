@@ -131,6 +131,7 @@ def large_table(relay: Relay, folder: Path, name: str, workload: Workload, files
             print(json.dumps([step, str(file)]), file=child.stdin, flush=True)
             return json.loads(child.stdout.readline() or sys.exit(f"{name} failed"))
 
+        ask("stage", files[0])
         ask("load", files[0])
         cost = Cost()
         for batch in files[1:]:

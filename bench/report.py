@@ -24,13 +24,12 @@ def seconds(value: float) -> str:
 
 
 def table(runs: Runs) -> str:
-    titles = ["Workload", *NAMES.values(), "Ingest", "First load", "Scan", "Peak MiB"]
+    titles = ["Workload", *NAMES.values(), "First load", "Scan", "Peak MiB"]
     lines = [titles, ["---", *["--:"] * (len(titles) - 1)]]
     for workload, results in runs.items():
         fastest = min(result["apply_s"] for result in results.values())
         applies = [results[name]["apply_s"] for name in NAMES]
         cells = [f"**{seconds(value)}**" if value == fastest else seconds(value) for value in applies]
-        cells.append(seconds(results["silt"]["stage_s"]))
         for figure, peers in [("load_s", EVERY_PEER), ("scan_s", OPEN_FORMAT)]:
             best = min(results[name][figure] for name in peers)
             cells.append(f"{seconds(results['silt'][figure])} ({seconds(best)})")
@@ -45,7 +44,9 @@ def chart(runs: Runs) -> str:
     shown = [workload for workload in runs if workload in WORKLOADS]
     width, bottom = across(10**LAST_POWER) + 20, 60 + ROW * len(shown)
     parts = [f'<rect width="{width}" height="{bottom + 26}" fill="white"/>']
-    parts.append('<text x="10" y="20" font-weight="bold">Seconds to apply a batch (log scale, left is faster)</text>')
+    parts.append(
+        '<text x="10" y="20" font-weight="bold">Seconds for a whole sync of one batch (log scale, left is faster)</text>'
+    )
     for place, (name, colour) in enumerate(COLOURS.items()):
         x = LEFT + 110 * place
         parts.append(f'<circle cx="{x}" cy="40" r="6" fill="{colour}"/><text x="{x + 10}" y="44">{NAMES[name]}</text>')

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use datafusion::error::DataFusionError;
+
 /// The result of anything in this crate that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -144,10 +146,21 @@ from_library! {
     serde_json::Error => Storage,
     arrow::error::ArrowError => Input,
     parquet::errors::ParquetError => Input,
-    datafusion::error::DataFusionError => Input,
 }
 
-impl From<Error> for datafusion::error::DataFusionError {
+impl From<DataFusionError> for Error {
+    fn from(error: DataFusionError) -> Self {
+        let is_out_of_memory = matches!(error.find_root(), DataFusionError::ResourcesExhausted(_));
+        match from_cause(ErrorKind::Input, error) {
+            error if is_out_of_memory => error.or_hint(
+                "ask for fewer rows or columns, join on equal values, or raise `memory` (for a server, `--client-memory`)",
+            ),
+            error => error,
+        }
+    }
+}
+
+impl From<Error> for DataFusionError {
     fn from(error: Error) -> Self {
         Self::External(Box::new(error))
     }

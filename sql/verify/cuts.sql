@@ -9,7 +9,7 @@ WITH sent AS (
 ),
 deliveries AS (
     SELECT {{each source: #, }} _clears_below AS log_position, _changed_at AS changed_at, ends_snapshot,
-        _clears_below || ' ' || CASE WHEN ends_snapshot THEN '~' ELSE lpad(CAST(_arrival AS VARCHAR), 19, '0') END AS ordinal,
+        CASE WHEN ends_snapshot THEN _clears_below || ' ~' ELSE ordinal_of(_clears_below, _arrival) END AS ordinal,
         row_number() OVER (
             PARTITION BY {{each source: #, }} CASE WHEN ends_snapshot OR _lsn IS NULL THEN _clears_below ELSE CAST(_lsn AS VARCHAR) END
             ORDER BY _clears_below, _arrival

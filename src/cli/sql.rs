@@ -79,6 +79,8 @@ impl Runner<'_> {
 
     pub async fn query(&self, statement: Statement) -> Result<SendableRecordBatchStream> {
         let plan = statement::plan(&self.session.state(), statement).await?;
-        Ok(self.session.execute_logical_plan(plan).await?.execute_stream().await?)
+        // This carries out a SET or a PREPARE.
+        let (state, plan) = self.session.execute_logical_plan(plan).await?.into_parts();
+        Ok(statement::execute(state, &plan).await?)
     }
 }

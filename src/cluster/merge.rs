@@ -108,7 +108,7 @@ impl Deal {
             let (mut after, last): (i64, i64) = parcel.note()?;
             let pending = Pending::between(&raw, after, last)?;
             while after < last {
-                let slice = pending.slice(after, Some(last), self.memory_bytes)?;
+                let slice = pending.slice(after, Some(last), self.memory_bytes / 2, Fragment::memory)?;
                 let batches = Fragment::read_all(&slice.fragments, &schema)?;
                 let rows = batches.par_iter().map(|batch| Ok(self.rows_by_share(&key.prints(batch)?)));
                 let rows = rows.collect::<Result<Vec<_>>>()?;

@@ -241,4 +241,6 @@ pub struct Decoded {
     pub rejects: Vec<Reject>,
     /// How many events there were for each source table that no route takes.
     pub unrouted: BTreeMap<String, u64>,
+    /// The offset and line of the records that were left for later, if any were.
+    pub rest: Option<(usize, u64)>,
 }

@@ -87,6 +87,8 @@ pub struct Collector<'a> {
     pub(super) line: u64,
     /// See [`Changes::has_local_times`].
     pub(super) has_local_times: bool,
+    /// Some table has enough events for one chunk.
+    pub(super) is_full: bool,
     /// By table, see [`Changes::stray_tombstone`].
     stray_tombstones: BTreeMap<usize, u64>,
 }
@@ -106,6 +108,7 @@ impl<'a> Collector<'a> {
             failure: None,
             line: 0,
             has_local_times: false,
+            is_full: false,
             stray_tombstones: BTreeMap::new(),
         }
     }
@@ -197,6 +200,7 @@ impl<'a> Collector<'a> {
             builder.channel = event.channel.cloned();
         }
         builder.push(self.line, event, row)?;
+        self.is_full |= builder.frame.is_full();
         if let Some(old) = old.filter(|old| event.op == Op::Update && builder.changes_key(&self.routes[table], *old)) {
             builder.ops.pop();
             builder.ops.push(Op::Insert);

@@ -11,11 +11,14 @@ use super::typing::{self, Cell, Cells, CellsBuilder, Reading};
 use crate::change::columns::folded;
 use crate::change::types;
 use crate::error::suggest;
+use crate::lake::sized;
 use crate::{Error, Result};
 
 pub const COLUMNS_MAX: usize = 4096;
 /// Every row takes room in every column, so a little JSON with many rare fields can fill the memory.
 const CELLS_MAX: usize = 50_000_000;
+/// Where the records that follow can wait for another frame, they do from this size on.
+const CELLS_ENOUGH: usize = sized(2_000_000, 400);
 
 /// What is wrong with some rows, by their place.
 pub type Faults = Vec<(usize, Error)>;
@@ -186,6 +189,11 @@ impl FrameBuilder {
         })?;
         self.lines.push(line);
         Ok(())
+    }
+
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.lines.len() * self.columns.len() >= CELLS_ENOUGH
     }
 
     fn is_too_sparse(&self) -> bool {

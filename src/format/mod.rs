@@ -23,7 +23,7 @@ pub mod typing;
 pub use self::alteration::{Alteration, ColumnChange, Fill};
 pub use self::changes::{Changes, Context, Decoded, DynamoDbFeed, Images, Mark, Reject, SnapshotRow, Stamp};
 pub use self::channel::{Channel, Deletes, Guids};
-pub use self::decode::{decode, excerpt, to_json_lines};
+pub use self::decode::{decode, decode_some, excerpt, to_json_lines};
 pub use self::feeds::Format;
 pub use self::frame::{COLUMNS_MAX, Column, Faults, Frame, Values, check_width};
 pub use self::recognise::recognise;

@@ -1,6 +1,6 @@
 //! One pass over a reader: from its chunks to the tables that they are for.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use rayon::prelude::*;
@@ -27,13 +27,12 @@ impl Ingest<'_> {
     /// Reads a reader to its end. An error here is the source's, and so stops all of its tables.
     pub(super) fn pump(&mut self, reader: &mut dyn Reader, feed: Feed<'_>, readers: &[Readers]) -> Result<()> {
         let progress = Progress::new(self.show_progress, format!("reading {}", self.source.name), reader.size());
-        let wave_bytes = WAVE_BYTES_MAX.min(self.config.memory_bytes() / 16);
+        let wave_bytes = self.wave_bytes();
         for (place, own) in readers.iter().enumerate() {
             reader.stops(place).into_iter().for_each(|error| self.fail(own, &error));
         }
         let (mut ended, mut first_file) = (false, None);
         while !ended && readers.iter().any(|own| self.goes_on(own)) {
-            let tables: Vec<_> = self.intakes.iter().map(Intake::knowledge).collect();
             let mut bytes = 0;
             let chunks = std::iter::from_fn(|| {
                 let next = (!ended && bytes < wave_bytes).then(|| reader.next_chunk())?.transpose();
@@ -42,10 +41,9 @@ impl Ingest<'_> {
                 let unreadable = |error| Unreadable { error, path: reader.current_file().map(str::to_owned) };
                 Some(next?.map(|chunk| for_tables(chunk, readers)).map_err(unreadable))
             });
-            let intakes = &mut self.intakes;
-            let (mut wave, ()) = rayon::join(|| wave::decode(chunks, feed, &tables), || write_out(intakes, wave_bytes));
-            self.open_for(wave.iter_mut().flatten().collect(), feed);
-            for decoded in wave {
+            let mut wave = VecDeque::from(self.decode(chunks, feed));
+            while let Some(mut decoded) = wave.pop_front() {
+                let rest = decoded.as_mut().ok().and_then(|own| Some((own.rest.take()?, own.is_searched)));
                 let path =
                     decoded.as_ref().map_or_else(|own| own.path.clone(), |own| Some(own.chunk.input.path.clone()));
                 // Snapshots are entered in the ledger when they are planned, so none can be left out afterwards.
@@ -63,12 +61,35 @@ impl Ingest<'_> {
                         return Err(error);
                     }
                 }
+                if rest.is_some() {
+                    for decoded in self.decode(rest.map(Ok).into_iter(), feed) {
+                        wave.push_front(decoded);
+                    }
+                }
             }
         }
         readers.iter().enumerate().for_each(|(place, own)| self.finish_pass(reader, place, own, feed.role));
         self.summary.has_more |= reader.has_more();
         self.summary.notes.extend(reader.notes());
         Ok(())
+    }
+
+    fn wave_bytes(&self) -> usize {
+        WAVE_BYTES_MAX.min(self.config.memory_bytes() / 16)
+    }
+
+    /// Decodes a wave while the one before it is written.
+    fn decode(
+        &mut self,
+        chunks: impl Iterator<Item = Result<(Chunk, bool), Unreadable>> + Send,
+        feed: Feed<'_>,
+    ) -> Vec<Result<DecodedChunk, Unreadable>> {
+        let (tables, wave_bytes) = (self.intakes.iter().map(Intake::knowledge).collect::<Vec<_>>(), self.wave_bytes());
+        let intakes = &mut self.intakes;
+        let (mut wave, ()) =
+            rayon::join(|| wave::decode(chunks, feed, &tables, wave_bytes), || write_out(intakes, wave_bytes));
+        self.open_for(wave.iter_mut().flatten().collect(), feed);
+        wave
     }
 
     fn goes_on(&self, readers: &Readers) -> bool {

@@ -119,7 +119,15 @@ pub fn reshape(
     state.must_scrub |=
         table.hides_columns() && ["mask", "exclude", "rename"].iter().any(|name| changed.contains(name));
     state.save(&mut draft)?;
-    *raw = draft.commit("UPDATE")?;
+    *raw = draft.commit_catching_up("UPDATE", |draft, overtaken| {
+        RawState::check_only_appended(overtaken)?;
+        // Runs with changed settings stop by themselves, and a later snapshot would rest on the dropped one.
+        let batch = drop_batch.filter(|_| changed.is_empty() && !source.has_whole_files());
+        let batch = batch.ok_or_else(|| overtaken.latest.lost_race())?;
+        let mut state = RawState { edition: overtaken.latest.next_version(), ..RawState::of(&overtaken.latest)? };
+        state.sources.iter_mut().for_each(|(_, own)| own.timeline.copies.forget_batch(batch));
+        state.save(draft)
+    })?;
     Ok(())
 }
 

@@ -1,6 +1,7 @@
 //! Decoding some chunks on all cores.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use rayon::prelude::*;
 
@@ -12,6 +13,9 @@ use crate::format::{self, Changes, Reject, Route};
 use crate::source::{Body, Chunk};
 use crate::{Error, Result};
 
+/// What even a null takes.
+const CELL_BYTES_MIN: usize = 5;
+
 pub struct DecodedChunk {
     /// Its `tables` are now places among the run's tables.
     pub chunk: Chunk,
@@ -22,6 +26,8 @@ pub struct DecodedChunk {
     pub unprepared: Vec<(usize, Changes)>,
     pub rejects: Vec<Reject>,
     pub unrouted: BTreeMap<String, u64>,
+    /// The records that did not fit, which must be taken in next.
+    pub rest: Option<Chunk>,
 }
 
 /// Why the input cannot be read on.
@@ -31,22 +37,28 @@ pub struct Unreadable {
     pub path: Option<String>,
 }
 
-/// Each chunk comes with whether it is to be searched.
+/// Each chunk comes with whether it is to be searched. It stops taking them once they have filled `bytes_max`, which
+/// sparse records do long before their text would.
 pub fn decode(
-    chunks: impl Iterator<Item = Result<(Chunk, bool), Unreadable>> + Send,
+    mut chunks: impl Iterator<Item = Result<(Chunk, bool), Unreadable>> + Send,
     feed: Feed<'_>,
     tables: &[Knowledge<'_>],
+    bytes_max: usize,
 ) -> Vec<Result<DecodedChunk, Unreadable>> {
     let failed = TableConfig::default();
     let routes: Vec<Route<'_>> = tables.iter().map(|table| table.route().unwrap_or(Route::new(&failed))).collect();
-    let decode = |(chunk, is_searched): (Chunk, bool)| {
-        let decoded = format::decode(&chunk, feed.format, feed.source, &routes)
+    let bytes = AtomicUsize::new(0);
+    let decode = |(mut chunk, is_searched): (Chunk, bool)| {
+        let (decoded, rest) = format::decode_some(&mut chunk, feed.format, feed.source, &routes)
             .map_err(|error| Unreadable { error: at_input(error, &chunk), path: Some(chunk.input.path.clone()) })?;
-        let format::Decoded { changes: unprepared, rejects, unrouted } = decoded;
-        let mut decoded = DecodedChunk { chunk, is_searched, pieces: Vec::new(), unprepared, rejects, unrouted };
+        let cells = decoded.changes.iter().map(|(_, changes)| changes.len() * changes.frame.columns.len());
+        bytes.fetch_add(cells.sum::<usize>() * CELL_BYTES_MIN, Ordering::Relaxed);
+        let format::Decoded { changes: unprepared, rejects, unrouted, .. } = decoded;
+        let mut decoded = DecodedChunk { chunk, is_searched, pieces: Vec::new(), unprepared, rejects, unrouted, rest };
         decoded.prepare(feed, |table| if let Knowledge::Plan(plan) = &tables[table] { Some(plan) } else { None });
         Ok(decoded)
     };
+    let chunks = std::iter::from_fn(|| (bytes.load(Ordering::Relaxed) <= bytes_max).then(|| chunks.next())?);
     let mut wave: Vec<_> =
         chunks.enumerate().par_bridge().map(|(place, chunk)| (place, chunk.and_then(decode))).collect();
     wave.sort_by_key(|(place, _)| *place);

@@ -9,7 +9,7 @@ use super::sync::{Finished, Ongoing};
 use super::{Project, Report, TableReport, search_name};
 use crate::config::{FormatName, SourceConfig};
 use crate::ingest::Search;
-use crate::manifest::{self, Manifest, Progress, Step};
+use crate::manifest::{self, Manifest, Marker, Progress, Step};
 use crate::merge::Mode;
 use crate::source::Bookmark;
 use crate::{Error, Result};
@@ -41,6 +41,7 @@ impl Following<'_> {
         let (mut wanted, mut searches, listing) = (chosen(&project), self.searches, Mutex::new(None));
         while searches || !wanted.is_empty() {
             let started_ms = project.lake.now_ms();
+            let marker = self.read.is_none().then(|| self.project.mark(self.source, self.step, started_ms)).flatten();
             let input = self.read.map_or(Input::Source(&listing), Input::Other);
             let search_from = searches.then(|| manifest.finder_bookmark(&project.config, self.source));
             let tables = project.config.tables_of(self.source).filter(|table| wanted.contains(&table.name)).collect();
@@ -50,6 +51,7 @@ impl Following<'_> {
             let finished = self.finish(&project, &before, tables, report);
             let search = search.zip(search_from);
             let recorded = self.record(&project, &mut manifest, &finished, search.as_ref(), started_ms);
+            marker.filter(|_| recorded.is_ok()).into_iter().for_each(Marker::remove);
 
             let going = finished.iter().filter(|table| has_more && table.report.error.is_none());
             let is_new = |name: &&String| !project.config.tables.contains_key(*name);

@@ -13,7 +13,7 @@ use crate::config::{SourceConfig, TableConfig};
 use crate::ingest::{Ingest, Outcome, Reached};
 use crate::lake::store::Scratch;
 use crate::lake::{Lake, Table};
-use crate::manifest::{Manifest, Progress, Routing, Step};
+use crate::manifest::{Manifest, Marker, Progress, Routing, Run, Step};
 use crate::merge::Mode;
 use crate::raw::drift;
 use crate::source::{Bookmark, Single};
@@ -100,6 +100,7 @@ impl Project {
         self.report_on_all(|project, report| {
             for source in project.config.sources.values() {
                 let started_ms = project.lake.now_ms();
+                let marker = project.mark(source, Step::Merge, started_ms);
                 let waiting = project.tables_of(source).map(Ongoing::waiting).collect();
                 project.conclude(
                     source,
@@ -108,6 +109,7 @@ impl Project {
                     project.merge_all(waiting, Mode::Incremental, false),
                     report,
                 );
+                marker.into_iter().for_each(Marker::remove);
             }
         })
     }
@@ -119,6 +121,11 @@ impl Project {
             let waiting = project.tables().into_iter().map(Ongoing::waiting).collect();
             project.merge_all(waiting, Mode::DryRun, false).into_iter().for_each(|table| report.add(table.report));
         }))
+    }
+
+    /// Leaves word that a run is under way.
+    pub(super) fn mark(&self, source: &SourceConfig, step: Step, started_ms: i64) -> Option<Marker> {
+        Run { step, started_ms, tables: self.selected.clone() }.mark(&self.lake, &source.name)
     }
 
     /// Records and reports what a job has done to some of a source's tables.

@@ -10,7 +10,7 @@ use crate::Result;
 use crate::config::{Config, SourceConfig, TableConfig};
 use crate::ingest::erased;
 use crate::lake::{self, Lake, Layer, Table, Urgency};
-use crate::manifest::Manifest;
+use crate::manifest::{Manifest, Run};
 use crate::merge::expire::Expiry;
 use crate::merge::{Applied, Shape};
 use crate::raw::{RawState, Settings, drift};
@@ -93,6 +93,14 @@ impl Project {
     pub fn maintain(&self, retain: impl Into<Option<Duration>>) -> Report {
         let retain_ms = retain.into().map(|retain| i64::try_from(retain.as_millis()).unwrap_or(i64::MAX));
         self.for_each_table(|project, table, report, notes| {
+            let layers = || [Layer::Raw, Layer::Rejected].into_iter().chain(derived_layers(table).iter().copied());
+            let (compacted, vacuumed) = (report.files_compacted.insert(0), report.files_vacuumed.insert(0));
+            // First, since all the rest needs room. Layers share files, so each must let go before any is written to.
+            let mut vacuum = |stored: &mut Table| {
+                stored.update_properties()?;
+                stored.vacuum(retain_ms, own_files).map(|files| *vacuumed += files)
+            };
+            layers().map(|layer| project.on_layer(table, layer, &mut vacuum)).fold(Ok(()), Result::and)?;
             let raw = project.lake.open(Layer::Raw, &table.name)?;
             if RawState::of(&raw)?.must_scrub {
                 project.replay(table, &raw)?;
@@ -101,16 +109,14 @@ impl Project {
                 lake::retry(|| project.expire(table, &mut project.lake.open(Layer::Raw, &table.name)?))?;
             }
             let key = project.key_columns(table, &raw);
-            let (compacted, vacuumed) = (report.files_compacted.insert(0), report.files_vacuumed.insert(0));
-            [Layer::Raw, Layer::Rejected].iter().chain(derived_layers(table)).try_for_each(|&layer| {
+            layers().try_for_each(|layer| {
                 project.on_layer(table, layer, |stored| {
-                    stored.update_properties()?;
                     notes.extend(stored.unreadable_retentions().map(|name| {
                         let place = stored.locate();
                         format!("{place}: `{name}` cannot be read, so nothing expires: write it as `interval 30 days`")
                     }));
                     *compacted += stored.compact(if layer == Layer::Rejected { &[] } else { &key }, Urgency::Now)?;
-                    *vacuumed += stored.vacuum(retain_ms, own_files)?;
+                    vacuum(stored)?;
                     stored.checkpoint()
                 })
             })
@@ -155,6 +161,7 @@ impl Project {
         if !is_due(manifest.tidied_ms, &self.lake) {
             return Ok(());
         }
+        Run::forget_dead(&self.lake, &source.name, now_ms - DAY_MS)?;
         let segments = store.list(&ledger::shared_folder(&source.name), "")?;
         if !segments.is_empty() {
             let open = |name: &String| {

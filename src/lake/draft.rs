@@ -1,6 +1,6 @@
 //! Changes to a table that are staged out of sight and then committed at once.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Deref;
 use std::sync::Arc;
 
@@ -34,7 +34,7 @@ pub trait Rewriter: Send + Sync {
 pub struct Draft {
     pub(super) base: Table,
     pub(super) next: Table,
-    key: Vec<String>,
+    pub(super) key: Vec<String>,
     /// Files made for this draft, to be deleted unless its commit might have landed.
     pub(super) staged: Vec<String>,
 }
@@ -58,6 +58,7 @@ impl Deref for Draft {
 impl Draft {
     pub(super) fn new(base: &Table) -> Self {
         let mut next = base.clone();
+        next.is_draft = true;
         if !base.exists() {
             next.metadata.id = uuid::Uuid::new_v4().to_string();
             next.metadata.created_time = Some(base.lake.now_ms());
@@ -113,11 +114,9 @@ impl Draft {
 
     /// Changes the schema, and rewrites the files that hold a column in a narrower type.
     pub fn evolve(&mut self, schema: SchemaRef) -> Result<()> {
+        let types: HashMap<_, _> = schema.fields().iter().map(|field| (field.name(), field.data_type())).collect();
         let differs = |held: &SchemaRef| {
-            schema
-                .fields()
-                .iter()
-                .any(|field| held.field_with_name(field.name()).is_ok_and(|held| held.data_type() != field.data_type()))
+            held.fields().iter().any(|held| types.get(held.name()).is_some_and(|wanted| *wanted != held.data_type()))
         };
         let suspects = if differs(self.schema()) { self.files() } else { Vec::new() };
         self.set_schema(schema.clone());
@@ -129,7 +128,7 @@ impl Draft {
         }
         narrower.iter_mut().filter(|files| !files.is_empty()).try_for_each(|files| {
             self.sort_by_age(files);
-            self.rewrite(files)
+            self.rewrite(files).map(drop)
         })
     }
 
@@ -183,21 +182,25 @@ impl Draft {
         Ok(())
     }
 
-    /// Replaces files with new ones that hold their live rows under the draft's schema.
-    pub fn rewrite(&mut self, files: &[Arc<DataFile>]) -> Result<()> {
+    /// Replaces files with new ones that hold their live rows under the draft's schema. Returns those in the
+    /// order of their rows, unless other machines wrote them.
+    pub fn rewrite(&mut self, files: &[Arc<DataFile>]) -> Result<Vec<Arc<DataFile>>> {
         if let Some(rewriter) = self.lake.rewriter.clone()
             && rewriter.rewrite(self, files, &self.key.clone())?
         {
-            return Ok(());
+            return Ok(Vec::new());
         }
         // A column that no file holds may not have its type yet, and leaving it out keeps that free.
         let held = files.par_iter().map(|file| Ok(file.parquet(self)?.schema().clone())).collect::<Result<Vec<_>>>()?;
-        let kept = self.schema().fields().iter().enumerate().filter(|(_, field)| {
-            (self.lake.roles.is_bookkeeping)(field.name())
-                || held.iter().any(|schema| schema.fields().find(field.name()).is_some())
-        });
+        let held: HashSet<&String> = held.iter().flat_map(|schema| schema.fields()).map(|field| field.name()).collect();
+        let kept = self.schema().fields().iter().enumerate();
+        let kept =
+            kept.filter(|(_, field)| (self.lake.roles.is_bookkeeping)(field.name()) || held.contains(field.name()));
         let schema = Arc::new(self.schema().project(&kept.map(|(index, _)| index).collect::<Vec<_>>())?);
-        self.transform(files, &schema, &schema, Ok)
+        let first_new = self.staged.len();
+        self.transform(files, &schema, &schema, Ok)?;
+        let names = self.staged[first_new..].iter().filter_map(|path| path.rsplit('/').next());
+        Ok(names.filter_map(|name| self.files.get(name).cloned()).collect())
     }
 
     /// Replaces files with what `change` makes of their live rows, which it is given as `read`.
@@ -210,16 +213,11 @@ impl Draft {
     ) -> Result<()> {
         let mut writer = self.writer(written.clone());
         let fragments = self.fragments(files)?;
-        let copy = || {
-            Fragment::in_portions(&fragments, REWRITE_BYTES_MAX).try_for_each(|portion| {
-                let batches =
-                    Fragment::read_all(portion, read)?.into_par_iter().map(&change).collect::<Result<Vec<_>>>()?;
-                batches.iter().try_for_each(|batch| writer.write(batch))
-            })
-        };
-        // A new file would give damaged values a good checksum.
-        let (copied, checked) = rayon::join(copy, || self.next.check_for_damage(files));
-        checked.and(copied)?;
+        for portion in Fragment::in_portions(&fragments, REWRITE_BYTES_MAX, 0) {
+            let batches =
+                Fragment::read_all(portion, read)?.into_par_iter().map(&change).collect::<Result<Vec<_>>>()?;
+            batches.iter().try_for_each(|batch| writer.write(batch))?;
+        }
         self.remove(files);
         self.add(writer.finish()?);
         Ok(())
@@ -228,6 +226,11 @@ impl Draft {
     /// Commits, and returns the new version. It fails with a conflict if another commit came first,
     /// unless that one cannot have changed what this one should do.
     pub fn commit(mut self, operation: &'static str) -> Result<Table> {
+        self.try_commit(operation)
+    }
+
+    /// After a conflict, the draft still has its files.
+    pub(super) fn try_commit(&mut self, operation: &'static str) -> Result<Table> {
         self.save_masks()?;
         let id = uuid::Uuid::new_v4().to_string();
         let actions = self.actions(operation, &id)?;
@@ -253,11 +256,7 @@ impl Draft {
             self.staged = staged;
             let (seen, changed_rows) = (table.next_version, table.refresh()?);
             if table.next_version == seen || !self.still_holds(&table, changed_rows, &actions) {
-                return Err(Error::new(
-                    ErrorKind::Conflict,
-                    format!("{}: other runs kept committing first", table.locate()),
-                )
-                .hint("run again"));
+                return Err(table.lost_race());
             }
         }
     }
@@ -301,7 +300,7 @@ impl Draft {
     pub(super) fn save_masks(&mut self) -> Result<()> {
         let masked = self.files_where(|file| file.unsaved);
         if !self.uses_deletion_vectors() {
-            return if masked.is_empty() { Ok(()) } else { self.rewrite(&masked) };
+            return if masked.is_empty() { Ok(()) } else { self.rewrite(&masked).map(drop) };
         }
         let dead = masked.iter().map(|file| file.dead(self)).collect::<Result<Vec<_>>>()?;
         for (file, vector) in masked.iter().zip(deletion_vector::write(self, &dead)?) {
@@ -334,17 +333,13 @@ impl Draft {
         let moved =
             |new: &&Transaction| self.base.counters.get(&new.app_id).is_none_or(|old| old.version != new.version);
         actions.extend(self.counters.values().filter(moved).map(|transaction| transaction.clone().into()));
-        let only_in = |this: &Table, other: &Table| {
-            this.files_where(|file| {
-                other.files.get(file.name()).is_none_or(|twin| twin.add.deletion_vector != file.add.deletion_vector)
-            })
-        };
-        actions.extend(only_in(&self.base, &self.next).iter().map(|file| {
+        actions.extend(self.base.files_not_in(&self.next).iter().map(|file| {
             let Add { path, deletion_vector, .. } = file.add.clone();
             Remove { path, deletion_timestamp: Some(now_ms), data_change, deletion_vector }.into()
         }));
-        actions
-            .extend(only_in(&self.next, &self.base).iter().map(|file| Add { data_change, ..file.add.clone() }.into()));
+        actions.extend(
+            self.next.files_not_in(&self.base).iter().map(|file| Add { data_change, ..file.add.clone() }.into()),
+        );
         Ok(actions)
     }
 }

@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 use bytes::Bytes;
 use roaring::RoaringBitmap;
 
+use super::checksum::FooterSum;
 use super::log::{Add, DeletionVector};
 use super::stats::Stats;
 use super::{ParquetFile, Table, deletion_vector};
@@ -82,10 +83,8 @@ impl DataFile {
     pub fn parquet(&self, table: &Table) -> Result<&Arc<ParquetFile>> {
         cached(&self.parquet, || {
             let (store, path) = (table.lake.store.clone(), store_path(table, self.name()));
-            match &self.content {
-                Some(content) => ParquetFile::of_content(store, path, content.clone()).map(Arc::new),
-                None => ParquetFile::open(store, path, self.bytes()).map(Arc::new),
-            }
+            let footer = FooterSum::of(self.add.tags.as_ref());
+            ParquetFile::of_table(store, path, self.bytes(), self.content.clone(), footer).map(Arc::new)
         })
     }
 }

@@ -22,6 +22,8 @@ pub struct Fragment {
     pub group: usize,
     rows: Rows,
     is_bookkeeping: fn(&str) -> bool,
+    /// How many of the table's columns the file is too old to have.
+    missing_columns: usize,
 }
 
 #[derive(Clone)]
@@ -63,8 +65,15 @@ impl Table {
     /// Every row of a file, dead or alive.
     pub(super) fn physical_fragments(&self, file: &Arc<DataFile>) -> Result<Vec<Fragment>> {
         let (parquet, is_bookkeeping) = (file.parquet(self)?, self.lake.roles.is_bookkeeping);
-        let whole =
-            |group| Fragment { file: file.clone(), parquet: parquet.clone(), group, rows: Rows::All, is_bookkeeping };
+        let missing_columns = self.schema().fields().len().saturating_sub(parquet.schema().fields().len());
+        let whole = |group| Fragment {
+            file: file.clone(),
+            parquet: parquet.clone(),
+            group,
+            rows: Rows::All,
+            is_bookkeeping,
+            missing_columns,
+        };
         Ok((0..parquet.groups()).map(whole).collect())
     }
 
@@ -106,16 +115,20 @@ impl Fragment {
 
     /// The rows for which `keep`, which has one flag for each of ours, is true.
     pub fn filtered(&self, keep: &BooleanArray) -> Self {
+        self.picked(&keep.values().set_indices().map(|place| place as u32).collect::<Vec<_>>())
+    }
+
+    /// The rows at these sorted places among ours.
+    pub fn picked(&self, places: &[u32]) -> Self {
         let rows = self.row_numbers();
-        self.only(
-            &keep.iter().zip(rows).filter(|(keep, _)| *keep == Some(true)).map(|(_, row)| row).collect::<Vec<_>>(),
-        )
+        self.only(&places.iter().map(|&place| rows[place as usize]).collect::<Vec<_>>())
     }
 
     /// About how much memory these rows take once they are read, bookkeeping aside.
     pub fn memory(&self) -> u64 {
-        self.parquet.memory_without(self.group, self.is_bookkeeping) * self.len() as u64
-            / (self.parquet.group(self.group).num_rows() as u64).max(1)
+        let (rows, all) = (self.len() as u64, (self.parquet.group(self.group).num_rows() as u64).max(1));
+        self.parquet.memory_without(self.group, self.is_bookkeeping) * rows / all
+            + 8 * rows * self.missing_columns as u64
     }
 
     /// Figures for the whole row group.
@@ -126,6 +139,18 @@ impl Fragment {
             .iter()
             .find(|chunk| chunk.column_path().parts() == [column])?
             .statistics()
+    }
+
+    /// The lowest and highest text in a column of the row group, if those are known.
+    pub fn text_bounds(&self, column: &str) -> Option<(&str, &str)> {
+        let statistics = self.statistics(column)?;
+        let text = |bytes| std::str::from_utf8(bytes).ok();
+        text(statistics.min_bytes_opt()?).zip(text(statistics.max_bytes_opt()?))
+    }
+
+    pub fn integer_bounds(&self, column: &str) -> Option<(i64, i64)> {
+        let Statistics::Int64(bounds) = self.statistics(column)? else { return None };
+        Some((*bounds.min_opt()?, *bounds.max_opt()?))
     }
 
     pub fn is_all_null(&self, column: &str) -> bool {
@@ -176,18 +201,21 @@ impl Fragment {
         fragments.par_iter().map(read).collect()
     }
 
-    /// Runs of fragments that each fit in about `bytes_max` of memory.
-    pub fn in_portions(fragments: &[Self], bytes_max: usize) -> impl Iterator<Item = &[Self]> {
-        let mut rest = fragments;
-        std::iter::from_fn(move || {
-            let mut bytes = 0;
-            let fits = rest.iter().take_while(|fragment| {
-                bytes += fragment.memory();
-                bytes <= bytes_max as u64
-            });
-            let (portion, after) = rest.split_at_checked(fits.count().max(1))?;
-            rest = after;
-            Some(portion)
-        })
+    /// Runs of fragments that each fit in about `bytes_max` of memory, with `row_bytes` more for each row.
+    pub fn in_portions(fragments: &[Self], bytes_max: usize, row_bytes: u64) -> impl Iterator<Item = &[Self]> {
+        in_runs(fragments, bytes_max as u64, move |fragment| fragment.memory() + row_bytes * fragment.len() as u64)
     }
+}
+
+/// Runs of items whose sizes add up to no more than `max`. An item that is larger is a run by itself.
+pub fn in_runs<T>(items: &[T], max: u64, size: impl Fn(&T) -> u64) -> impl Iterator<Item = &[T]> {
+    let mut rest = items;
+    std::iter::from_fn(move || {
+        let mut sum = 0;
+        let fits = rest.iter().take_while(|item| {
+            sum += size(item);
+            sum <= max
+        });
+        rest.split_off(..fits.count().max(1))
+    })
 }

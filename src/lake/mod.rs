@@ -3,6 +3,7 @@
 //! A [`Table`] is one version of a Delta table. A [`Draft`] gathers changes to it and commits them
 //! at once, or not at all.
 
+mod catch_up;
 mod checksum;
 mod compact;
 mod deletion_vector;
@@ -16,6 +17,7 @@ mod log;
 mod parquet_file;
 #[cfg(feature = "cluster")]
 pub mod portable;
+mod ranges;
 mod recorded;
 mod retention;
 mod roles;
@@ -29,10 +31,11 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use self::catch_up::Overtaken;
 pub use self::compact::Urgency;
 pub use self::draft::{Draft, Rewriter};
 pub use self::file::DataFile;
-pub use self::fragment::Fragment;
+pub use self::fragment::{Fragment, in_runs};
 use self::kept::Kept;
 pub use self::parquet_file::{ParquetFile, conform};
 pub use self::roles::Roles;

@@ -1,22 +1,22 @@
 //! Reading a Parquet file in a store, fetching only the columns and pages that are asked for.
 
-use std::io::{self, BufReader, Read};
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use arrow::array::{RecordBatch, RecordBatchOptions, new_null_array};
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, new_null_array};
+use arrow::datatypes::{DataType, Schema, SchemaRef};
 use bytes::Bytes;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder, RowSelection,
 };
-use parquet::errors::ParquetError;
 use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData, RowGroupMetaData};
-use parquet::file::reader::{ChunkReader, Length};
 use rayon::prelude::*;
 
+use super::checksum::{self, FooterSum, PageSums};
 use super::foreign_types;
+use super::ranges::{BAD_CHECKSUM, Ranges};
 use super::store::{Blob, Store};
 use crate::change::types;
 use crate::{Error, ErrorKind, Result};
@@ -34,32 +34,41 @@ pub struct ParquetFile {
     reader: ArrowReaderMetadata,
     /// The first row of each row group, and then the row count.
     starts: Vec<u64>,
+    /// Set at once if the file is not ours, and otherwise by the first read.
+    pages: OnceLock<Option<Arc<PageSums>>>,
 }
 
 impl ParquetFile {
+    /// Someone else's file.
     pub fn open(store: Arc<dyn Store>, path: String, size: u64) -> Result<Self> {
-        let blob: Arc<dyn Blob> = store.open(&path)?.into();
-        let start = size.saturating_sub(if store.is_remote() { REMOTE_TAIL_BYTES } else { LOCAL_TAIL_BYTES });
-        let tail = (start, blob.read(start..size)?);
-        Self::read_footer(store, path, size, blob, tail)
+        Self::of_table(store, path, size, None, None)
     }
 
-    /// A file whose bytes are all at hand.
-    pub(super) fn of_content(store: Arc<dyn Store>, path: String, content: Bytes) -> Result<Self> {
-        Self::read_footer(store, path, content.len() as u64, Arc::new(content.clone()), (0, content))
-    }
-
-    fn read_footer(
+    /// `content` is the whole file, if that is at hand.
+    pub(super) fn of_table(
         store: Arc<dyn Store>,
         path: String,
         size: u64,
-        blob: Arc<dyn Blob>,
-        tail: (u64, Bytes),
+        content: Option<Bytes>,
+        footer: Option<FooterSum>,
     ) -> Result<Self> {
+        let (blob, tail): (Arc<dyn Blob>, _) = match content {
+            Some(content) => (Arc::new(content.clone()), (0, content)),
+            None => {
+                let usual = if store.is_remote() { REMOTE_TAIL_BYTES } else { LOCAL_TAIL_BYTES };
+                let start = size.saturating_sub(footer.map_or(usual, |footer| footer.length.max(usual)));
+                let blob = store.open(&path)?;
+                let tail = blob.read(start..size)?;
+                (blob.into(), (start, tail))
+            }
+        };
+        if footer.is_some_and(|footer| !footer.fits(&tail.1)) {
+            return Err(checksum::damaged(store.locate(&path)));
+        }
         let options = ArrowReaderOptions::new()
             .with_skip_arrow_metadata(true)
             .with_offset_index_policy(PageIndexPolicy::Optional);
-        let ranges = Ranges { blob, size, held: vec![tail.clone()].into() };
+        let ranges = Ranges { blob, size, held: vec![tail.clone()].into(), pages: None };
         let reader = ArrowReaderMetadata::load(&ranges, options.clone())
             .and_then(|reader| foreign_types::read_whole(reader, options))
             .map_err(|error| unreadable(error.into(), store.as_ref(), &path))?;
@@ -68,7 +77,8 @@ impl ParquetFile {
             Some(*end)
         });
         let starts = std::iter::once(0).chain(ends).collect();
-        Ok(Self { store, path, size, tail, reader, starts })
+        let pages = if footer.is_some() { OnceLock::new() } else { OnceLock::from(None) };
+        Ok(Self { store, path, size, tail, reader, starts, pages })
     }
 
     pub fn schema(&self) -> &SchemaRef {
@@ -88,17 +98,15 @@ impl ParquetFile {
         &self.tail.1
     }
 
-    /// The whole file, a part at a time.
-    pub(super) fn pass_bytes_to(&self, mut each: impl FnMut(&[u8])) -> Result<()> {
-        let (tail_start, tail) = &self.tail;
-        if *tail_start > 0 {
-            let blob = self.store.open(&self.path)?;
-            for start in (0..*tail_start).step_by(PART_BYTES as usize) {
-                each(&blob.read(start..(start + PART_BYTES).min(*tail_start))?);
-            }
-        }
-        each(tail);
-        Ok(())
+    fn ranges(&self, blob: Arc<dyn Blob>, held: Vec<(u64, Bytes)>) -> Ranges {
+        let pages = self.pages.get_or_init(|| PageSums::of(self.footer()).map(Arc::new)).clone();
+        Ranges { blob, size: self.size, held: held.into(), pages }
+    }
+
+    pub(super) fn check_every_page(&self) -> Result<()> {
+        let ranges = self.ranges(self.store.open(&self.path)?.into(), vec![self.tail.clone()]);
+        let mut runs = ranges.pages.iter().flat_map(|pages| pages.in_runs(PART_BYTES));
+        runs.try_for_each(|run| ranges.read_pages(run).map(drop)).map_err(|error| self.unreadable(error))
     }
 
     pub fn rows(&self) -> u64 {
@@ -131,7 +139,15 @@ impl ParquetFile {
     }
 
     pub fn has_any_of(&self, schema: &Schema) -> bool {
-        schema.fields().iter().any(|field| self.schema().fields().find(field.name()).is_some())
+        self.places_of(schema).next().is_some()
+    }
+
+    /// Where the file has the columns of `schema`.
+    fn places_of(&self, schema: &Schema) -> impl Iterator<Item = usize> {
+        let wanted: HashSet<&str, foldhash::fast::RandomState> =
+            schema.fields().iter().map(|field| field.name().as_str()).collect();
+        let fields = self.schema().fields();
+        (0..fields.len()).filter(move |&place| wanted.contains(fields[place].name().as_str()))
     }
 
     /// One row group as one batch of `schema`. `rows` are sorted, and counted from the start of the file.
@@ -172,9 +188,7 @@ impl ParquetFile {
         selection: Option<RowSelection>,
         batch_rows: usize,
     ) -> Result<ParquetRecordBatchReader> {
-        let roots =
-            self.schema().fields().iter().enumerate().filter(|(_, field)| schema.fields().find(field.name()).is_some());
-        let projection = ProjectionMask::roots(self.reader.parquet_schema(), roots.map(|(index, _)| index));
+        let projection = ProjectionMask::roots(self.reader.parquet_schema(), self.places_of(schema));
         let blob: Arc<dyn Blob> = self.store.open(&self.path)?.into();
         let mut held = vec![self.tail.clone()];
         if self.store.is_remote() {
@@ -182,13 +196,10 @@ impl ParquetFile {
             held.extend(wanted.iter().map(|range| range.start).zip(blob.read_many(&wanted)?));
             held.sort_by_key(|(start, _)| *start);
         }
-        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(
-            Ranges { blob, size: self.size, held: held.into() },
-            self.reader.clone(),
-        )
-        .with_row_groups(vec![group])
-        .with_projection(projection)
-        .with_batch_size(batch_rows);
+        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(self.ranges(blob, held), self.reader.clone())
+            .with_row_groups(vec![group])
+            .with_projection(projection)
+            .with_batch_size(batch_rows);
         let builder = match selection {
             Some(selection) => builder.with_row_selection(selection),
             None => builder,
@@ -232,6 +243,7 @@ impl ParquetFile {
 fn unreadable(error: Error, store: &dyn Store, path: &str) -> Error {
     match error.kind() {
         ErrorKind::Missing => error,
+        _ if error.message().contains(BAD_CHECKSUM) => checksum::damaged(store.locate(path)),
         _ => error
             .at(store.locate(path))
             .or_hint("the file is damaged or not yet whole: replace it, or wait for its writer"),
@@ -245,7 +257,8 @@ pub(super) fn read_by_column(
     read: impl Fn(&SchemaRef) -> Result<RecordBatch> + Sync,
 ) -> Result<RecordBatch> {
     const SPLIT_FROM_ROWS: usize = 8192;
-    if rows < SPLIT_FROM_ROWS {
+    const SPLIT_COLUMNS_MAX: usize = 256;
+    if rows < SPLIT_FROM_ROWS || schema.fields().len() > SPLIT_COLUMNS_MAX {
         return read(schema);
     }
     let column = |field: &Arc<_>| Ok(read(&Arc::new(Schema::new([Arc::clone(field)])))?.column(0).clone());
@@ -259,78 +272,18 @@ fn counted(rows: usize) -> RecordBatchOptions {
 
 /// A batch under `schema`: columns are matched by name, widened where needed, and null where missing.
 pub fn conform(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
-    let columns = schema.fields().iter().map(|field| match batch.column_by_name(field.name()) {
+    let names = batch.schema_ref().fields().iter().map(|field| field.name().as_str());
+    let given: HashMap<&str, &ArrayRef, foldhash::fast::RandomState> = names.zip(batch.columns()).rev().collect();
+    // Missing columns share their nulls, since there may be thousands.
+    let mut nulls: HashMap<&DataType, ArrayRef> = HashMap::new();
+    let columns = schema.fields().iter().map(|field| match given.get(field.name().as_str()) {
         Some(column) => {
             types::convert(column, field.data_type()).map_err(|error| error.at(format!("column `{}`", field.name())))
         }
-        None => Ok(new_null_array(field.data_type(), batch.num_rows())),
+        None => {
+            let null = || new_null_array(field.data_type(), batch.num_rows());
+            Ok(nulls.entry(field.data_type()).or_insert_with(null).clone())
+        }
     });
     Ok(RecordBatch::try_new_with_options(schema.clone(), columns.collect::<Result<_>>()?, &counted(batch.num_rows()))?)
-}
-
-/// A file of which some ranges were fetched ahead. The rest is read when asked for.
-#[derive(Clone)]
-struct Ranges {
-    blob: Arc<dyn Blob>,
-    size: u64,
-    held: Arc<[(u64, Bytes)]>,
-}
-
-impl Ranges {
-    fn read(&self, range: Range<u64>) -> Result<Bytes> {
-        if range.end > self.size {
-            return Err(Error::storage("the footer points past the end of the file"));
-        }
-        let mut before =
-            self.held[..self.held.partition_point(|(start, _)| *start <= range.start)].iter().rev().take(2);
-        match before.find(|(start, bytes)| range.end <= start + bytes.len() as u64) {
-            Some((start, bytes)) => Ok(bytes.slice((range.start - start) as usize..(range.end - start) as usize)),
-            None => self.blob.read(range),
-        }
-    }
-
-    /// How far the held range at `offset` reaches, so that a header is read without a request.
-    fn held_until(&self, offset: u64) -> Option<u64> {
-        self.held
-            .iter()
-            .map(|(start, bytes)| *start..start + bytes.len() as u64)
-            .find(|held| held.contains(&offset))
-            .map(|held| held.end)
-    }
-}
-
-impl Length for Ranges {
-    fn len(&self) -> u64 {
-        self.size
-    }
-}
-
-impl ChunkReader for Ranges {
-    type T = BufReader<Cursor>;
-
-    fn get_read(&self, start: u64) -> Result<Self::T, ParquetError> {
-        Ok(BufReader::with_capacity(1024, Cursor { ranges: self.clone(), offset: start }))
-    }
-
-    fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes, ParquetError> {
-        self.read(start..start.saturating_add(length as u64)).map_err(|error| ParquetError::External(error.into()))
-    }
-}
-
-struct Cursor {
-    ranges: Ranges,
-    offset: u64,
-}
-
-impl Read for Cursor {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let limit = self.ranges.held_until(self.offset).unwrap_or(self.ranges.size);
-        let bytes = self
-            .ranges
-            .read(self.offset.min(limit)..limit.min(self.offset + buffer.len() as u64))
-            .map_err(io::Error::other)?;
-        buffer[..bytes.len()].copy_from_slice(&bytes);
-        self.offset += bytes.len() as u64;
-        Ok(bytes.len())
-    }
 }

@@ -1,4 +1,4 @@
-//! An upload that keeps a file's checksum. It also keeps a copy of a small one, since a merge reads raw's new file
+//! An upload that keeps a file's checksums. It also keeps a copy of a small one, since a merge reads raw's new file
 //! right after it is written.
 
 use std::io::{self, Write};
@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bytes::Bytes;
 
-use super::checksum::Checksum;
+use super::checksum::Summing;
 use super::store::{Store, Upload};
 use crate::Result;
 
@@ -17,7 +17,7 @@ static HELD_BYTES: AtomicUsize = AtomicUsize::new(0);
 
 pub struct Recorded {
     upload: Box<dyn Upload>,
-    pub checksum: Checksum,
+    pub checksums: Summing,
     held: Option<Held>,
 }
 
@@ -29,7 +29,7 @@ impl Recorded {
     pub fn create(store: &dyn Store, path: &str) -> Result<Self> {
         Ok(Self {
             upload: store.create(path)?,
-            checksum: Checksum::default(),
+            checksums: Summing::default(),
             held: store.is_remote().then(Held::default),
         })
     }
@@ -44,7 +44,7 @@ impl Recorded {
 impl Write for Recorded {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let written = self.upload.write(bytes)?;
-        self.checksum.add(&bytes[..written]);
+        self.checksums.add(&bytes[..written]);
         self.held = self.held.take().and_then(|held| held.extended(&bytes[..written]));
         Ok(written)
     }

@@ -1,6 +1,6 @@
 //! The statistics that the log keeps for each file. A missing figure always means "could be anything".
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use arrow::datatypes::{DataType, Schema};
 use chrono::{DateTime, SecondsFormat};
@@ -34,8 +34,9 @@ impl Stats {
     /// Sums up the footer of a file that was written with `schema`.
     pub(super) fn of(schema: &Schema, footer: &ParquetMetaData) -> Self {
         let mut stats = Self::counting(footer.file_metadata().num_rows() as u64);
+        let fields: HashMap<&str, _> = schema.fields().iter().map(|field| (field.name().as_str(), field)).collect();
         for (leaf, column) in footer.file_metadata().schema_descr().columns().iter().enumerate() {
-            let ([name], Ok(field)) = (column.path().parts(), schema.field_with_name(column.name())) else { continue };
+            let ([name], Some(field)) = (column.path().parts(), fields.get(column.name())) else { continue };
             let groups = footer
                 .row_groups()
                 .iter()
@@ -95,6 +96,14 @@ impl Stats {
     /// Other writers cut times down to the millisecond, so the bound is the end of that millisecond.
     pub fn max_time(&self, column: &str) -> Option<i64> {
         Some(time::parse(self.max(column)?.as_str()?, time::UTC)?.micros.div_euclid(1000) * 1000 + 999)
+    }
+
+    pub fn text_bounds(&self, column: &str) -> Option<(&str, &str)> {
+        self.min(column)?.as_str().zip(self.max(column)?.as_str())
+    }
+
+    pub fn integer_bounds(&self, column: &str) -> Option<(i64, i64)> {
+        self.min(column)?.as_i64().zip(self.max(column)?.as_i64())
     }
 
     pub fn nulls(&self, column: &str) -> Option<u64> {

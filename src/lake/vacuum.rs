@@ -10,11 +10,11 @@ use rayon::prelude::*;
 use super::file::store_path;
 use super::kept::SUMMARY;
 use super::log::checkpoint::{self, Checkpoint};
-use super::log::{self, DeletionVector};
+use super::log::{self, Action, DeletionVector};
 use super::stats::Stats;
 use super::store::Entry;
 use super::{Table, deletion_vector, index};
-use crate::Result;
+use crate::{ErrorKind, Result};
 
 /// A counter that vacuum raises before it deletes. A writer that sees it move stages its files again.
 pub(super) const FENCE: &str = "silt.vacuum";
@@ -38,11 +38,13 @@ impl Table {
         unused.retain(|entry| entry.modified_ms < cutoff_ms && may_take(&entry.path[self.root.len() + 1..]));
         self.spare_needed(&mut unused, cutoff_ms, own_files)?;
         if !unused.is_empty() {
-            // Any file in the listing that is committed after this fence belongs to a writer that
-            // planned before it, and that writer's commit fails.
-            let mut fence = self.draft()?;
-            fence.set_counter(FENCE, self.next_version as i64);
-            *self = fence.commit("VACUUM")?;
+            *self = match self.fence() {
+                Err(error) if error.kind() == ErrorKind::Storage => {
+                    self.make_room(&unused)?;
+                    self.fence()?
+                }
+                fenced => fenced?,
+            };
             self.spare_needed(&mut unused, cutoff_ms, own_files)?;
         }
         let unused: Vec<String> = unused.into_iter().map(|entry| entry.path).collect();
@@ -53,29 +55,50 @@ impl Table {
         Ok(unused.len())
     }
 
+    /// Any file of an earlier listing that is committed after this belongs to a writer that planned before it, and
+    /// that writer's commit fails.
+    fn fence(&self) -> Result<Self> {
+        let mut fence = self.draft()?;
+        fence.set_counter(FENCE, self.next_version as i64);
+        fence.commit("VACUUM")
+    }
+
+    /// A full disk has no room for a fence. The files that a commit has removed need none, as no writer is staging them.
+    fn make_room(&self, unused: &[Entry]) -> Result<()> {
+        let removed = self.removed_since(i64::MIN)?;
+        let paths = unused.iter().map(|entry| entry.path.clone()).filter(|path| removed.contains(path));
+        self.store().delete(&paths.collect::<Vec<_>>())
+    }
+
+    /// A data file and its deletion vector's.
+    fn paths_of(&self, name: &str, vector: Option<&DeletionVector>) -> impl Iterator<Item = String> + use<> {
+        let vector = vector.and_then(deletion_vector::file_name).map(|name| self.path_of(&name));
+        vector.into_iter().chain([store_path(self, name)])
+    }
+
+    fn paths_removed_by(&self, actions: &[Action]) -> Vec<String> {
+        let removes = actions.iter().filter_map(|action| action.remove.as_ref());
+        removes.flat_map(|remove| self.paths_of(&remove.path, remove.deletion_vector.as_ref())).collect()
+    }
+
+    /// The files that the commits from this time on have removed.
+    fn removed_since(&self, since_ms: i64) -> Result<HashSet<String>> {
+        let mut removed = HashSet::new();
+        let commits = self.store().list(&log::folder(&self.root), "")?;
+        for entry in commits.iter().filter(|entry| entry.modified_ms >= since_ms && entry.path.ends_with(".json")) {
+            removed.extend(self.paths_removed_by(&log::parse(&self.store().read(&entry.path)?)?));
+        }
+        Ok(removed)
+    }
+
     fn spare_needed(&self, unused: &mut Vec<Entry>, cutoff_ms: i64, own_files: OwnFiles) -> Result<()> {
         let mut needed: HashSet<String> = own_files(self)?.iter().map(|name| self.path_of(name)).collect();
-        let mut keep = |path: &str, vector: &Option<DeletionVector>| {
-            needed.insert(store_path(self, path));
-            needed.extend(vector.as_ref().and_then(deletion_vector::file_name).map(|name| self.path_of(&name)));
-        };
-        self.files.values().for_each(|file| keep(file.name(), &file.add.deletion_vector));
-        let recent = checkpoint::to_actions(&self.tombstones(cutoff_ms)?)?;
-        recent
-            .iter()
-            .filter_map(|action| action.remove.as_ref())
-            .for_each(|remove| keep(&remove.path, &remove.deletion_vector));
+        let live = self.files.values();
+        needed.extend(live.flat_map(|file| self.paths_of(file.name(), file.add.deletion_vector.as_ref())));
+        needed.extend(self.paths_removed_by(&checkpoint::to_actions(&self.tombstones(cutoff_ms)?)?));
         // A checkpoint forgets tombstones after the table's retention, so a longer one reads the commits.
         if !unused.is_empty() && cutoff_ms.saturating_add(60_000) < self.tombstones_expire_ms() {
-            let commits = self.store().list(&log::folder(&self.root), "")?;
-            for entry in commits.iter().filter(|entry| entry.modified_ms >= cutoff_ms && entry.path.ends_with(".json"))
-            {
-                let actions = log::parse(&self.store().read(&entry.path)?)?;
-                actions
-                    .iter()
-                    .filter_map(|action| action.remove.as_ref())
-                    .for_each(|remove| keep(&remove.path, &remove.deletion_vector));
-            }
+            needed.extend(self.removed_since(cutoff_ms)?);
         }
         unused.retain(|entry| !needed.contains(&entry.path));
         Ok(())

@@ -6,6 +6,7 @@
 
 mod entry;
 mod found;
+mod running;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,6 +14,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::entry::{Entry, Failure, Progress, Routing, Step, StoredFailure, settings_digest};
 pub use self::found::{Finder, with_all_found};
+pub use self::running::{Marker, Run};
 use crate::lake::store::Version;
 use crate::lake::{self, Lake};
 use crate::source::Bookmark;

@@ -7,8 +7,9 @@ use std::cell::OnceCell;
 
 use arrow::array::Array;
 
-use super::events::{Events, Heads, schema_of};
-use super::fold::{self, Repeats};
+use super::events::Events;
+use super::fold;
+use super::heads::{Heads, schema_of};
 use super::shape::Shape;
 use super::state::Applied;
 use crate::Result;
@@ -63,7 +64,7 @@ impl<'a> Cuts<'a> {
         }
         let (deliveries, all) = self.found()?;
         let old =
-            self.first_deliveries(deliveries.iter().filter(|cut| cut.arrival <= applied.arrival).cloned().collect());
+            self.first_deliveries(deliveries.iter().filter(|cut| cut.arrival <= applied.arrival).cloned().collect())?;
         let follows = |cut: &Cut| {
             let marks = applied.marks_of(self.shape.origins.shard(&cut.source_table));
             marks.is_none_or(|marks| cut.position >= marks.highest_position)
@@ -72,12 +73,12 @@ impl<'a> Cuts<'a> {
     }
 
     fn found(&self) -> Result<&(Vec<Cut>, Vec<Cut>)> {
-        match self.found.get() {
-            Some(found) => Ok(found),
-            None => self
-                .read()
-                .map(|deliveries| self.found.get_or_init(|| (deliveries.clone(), self.first_deliveries(deliveries)))),
+        if let Some(found) = self.found.get() {
+            return Ok(found);
         }
+        let deliveries = self.read()?;
+        let first = self.first_deliveries(deliveries.clone())?;
+        Ok(self.found.get_or_init(|| (deliveries, first)))
     }
 
     fn read(&self) -> Result<Vec<Cut>> {
@@ -116,12 +117,12 @@ impl<'a> Cuts<'a> {
         Ok(cuts)
     }
 
-    fn first_deliveries(&self, cuts: Vec<Cut>) -> Vec<Cut> {
-        let mut events = Events::new(self.shape, 0);
+    fn first_deliveries(&self, cuts: Vec<Cut>) -> Result<Vec<Cut>> {
+        let mut events = Events::new(self.shape, 0, 0);
         let mut order: Vec<_> = events.add_cuts(&cuts).collect();
         fold::sort(&events, &mut order);
-        Repeats::suspect(&events, &order).remove(&events, &mut order);
-        order.into_iter().map(|id| cuts[id as usize].clone()).collect()
+        events.remove_repeats(&mut order)?;
+        Ok(order.into_iter().map(|id| cuts[id as usize].clone()).collect())
     }
 }
 

@@ -12,8 +12,10 @@ use arrow::array::Array;
 use arrow::datatypes::Schema;
 
 pub use self::heirs::heirs;
-use super::events::{Events, Heads};
+use super::events::Events;
 use super::fold::{self, Event, Log, RowId};
+use super::heads::Heads;
+use super::links::Half;
 use super::recall::Recall;
 use super::shape::Shape;
 use super::slices::EVENT_BYTES;
@@ -22,7 +24,8 @@ use crate::change::columns::{ARRIVAL, CLEARS_BELOW, OP, POSITION, UNSENT, field}
 use crate::change::key::{Key, Print};
 use crate::change::{Op, position};
 use crate::config::Origins;
-use crate::lake::{DataFile, Fragment, Table};
+use crate::lake::{Fragment, Table};
+use crate::raw::RawState;
 
 const PROPERTY: &str = "silt.expired";
 
@@ -64,7 +67,7 @@ impl Expiry<'_> {
         let (mut draft, mut count) = (raw.draft()?.keyed_by(&self.shape.key_names), 0);
         for share in 0..shares {
             let in_share = |print: Print| xxhash_rust::xxh3::xxh3_64(&print.to_le_bytes()) % shares == share;
-            let mut events = read(self.shape, &key, &fragments, in_share)?;
+            let mut events = self.read(&key, &fragments, in_share)?;
             let spent = self.spent(&mut events, &ties)?;
             for part in events.parts() {
                 let Some(fragment) = &part.fragment else { continue };
@@ -76,12 +79,32 @@ impl Expiry<'_> {
         }
         if count > 0 {
             let mut thinned = draft.files_where(|file| file.dead_rows() > 0);
-            thinned.sort_by_key(|file: &Arc<DataFile>| file.stats().min(ARRIVAL).and_then(|first| first.as_i64()));
+            draft.sort_by_age(&mut thinned);
             draft.rewrite(&thinned)?;
             draft.set_property(PROPERTY, &true)?;
-            *raw = draft.commit("DELETE")?;
+            *raw = draft.commit_catching_up("DELETE", |draft, overtaken| {
+                RawState::check_only_appended(overtaken)?;
+                draft.set_property(PROPERTY, &true)
+            })?;
         }
         Ok(count)
+    }
+
+    /// Every event of the wanted keys.
+    fn read(&self, key: &Key, fragments: &[Fragment], wanted: impl Fn(Print) -> bool) -> Result<Events<'_>> {
+        let (mut places, mut all) = (indexmap::IndexSet::new(), Vec::new());
+        for portion in fragments.chunks(rayon::current_num_threads()) {
+            for heads in Heads::read(portion.to_vec(), &Heads::of_raw(self.shape, Some(key.schema())))? {
+                let heads = heads.keyed()?;
+                let prints = key.prints(&heads.batch)?;
+                let keys =
+                    prints.iter().filter(|print| wanted(**print)).map(|print| places.insert_full(*print).0 as u32);
+                all.push(Heads { keys: keys.collect(), ..heads.retain(|row| wanted(prints[row]))? });
+            }
+        }
+        all.retain(|heads| heads.len() > 0);
+        let mut events = Events::new(self.shape, places.len(), self.memory_bytes);
+        events.add_raw(all).map(|_| events)
     }
 
     /// For each event, whether it can go.
@@ -165,31 +188,12 @@ impl Ties {
         let mut ties = Self::default();
         for fragment in fragments.iter().filter(|rows| !rows.is_all_null(UNSENT) || !rows.is_all_null(CLEARS_BELOW)) {
             for heads in Heads::read(vec![fragment.clone()], &schema)? {
-                let [ops, positions, unsent, floors] =
-                    [OP, POSITION, UNSENT, CLEARS_BELOW].map(|name| heads.text(name));
-                let arrivals = heads.integers(ARRIVAL);
+                let (floors, arrivals) = (heads.text(CLEARS_BELOW), heads.integers(ARRIVAL));
                 ties.cuts.extend((0..heads.len()).filter(|&row| floors.is_valid(row)).map(|row| arrivals.value(row)));
-                let inserts =
-                    (0..heads.len()).filter(|&row| unsent.is_valid(row) && ops.value(row) == Op::Insert.letter());
-                ties.partial_inserts.extend(inserts.map(|row| position::stem(positions.value(row)).to_owned()));
+                let inserts = Half::among(&heads, |_| 0).into_iter().filter(|half| half.is_insert);
+                ties.partial_inserts.extend(inserts.map(|half| half.stem));
             }
         }
         Ok(ties)
     }
-}
-
-/// Every event of the wanted keys.
-fn read<'a>(shape: &'a Shape, key: &Key, fragments: &[Fragment], wanted: impl Fn(Print) -> bool) -> Result<Events<'a>> {
-    let (mut places, mut all) = (indexmap::IndexSet::new(), Vec::new());
-    for portion in fragments.chunks(rayon::current_num_threads()) {
-        for heads in Heads::read(portion.to_vec(), &Heads::of_raw(shape, Some(key.schema())))? {
-            let heads = heads.keyed()?;
-            let prints = key.prints(&heads.batch)?;
-            let keys = prints.iter().filter(|print| wanted(**print)).map(|print| places.insert_full(*print).0 as u32);
-            all.push(Heads { keys: keys.collect(), ..heads.retain(|row| wanted(prints[row]))? });
-        }
-    }
-    all.retain(|heads| heads.len() > 0);
-    let mut events = Events::new(shape, places.len());
-    events.add_raw(all).map(|_| events)
 }

@@ -3,12 +3,7 @@
 //! The fold replays events in log order. It reads no file and copies no value: a row in its result
 //! only says which event each of its values comes from.
 
-use std::collections::{HashMap, HashSet};
-
-use siphasher::sip128::{Hasher128, SipHasher13};
-
 use crate::change::Op;
-use crate::change::bytes::hash_value;
 use crate::change::position;
 use crate::raw::failover::RESTART_GAP;
 
@@ -30,7 +25,7 @@ pub struct Event<'a> {
 }
 
 impl Event<'_> {
-    fn is_cut(&self) -> bool {
+    pub fn is_cut(&self) -> bool {
         self.op == Op::Truncate
     }
 
@@ -48,7 +43,7 @@ pub trait Log {
     fn keys(&self) -> usize;
     fn columns(&self) -> usize;
     fn event(&self, id: RowId) -> Event<'_>;
-    /// Equal values have equal bytes. It is called only where [`Repeats::need_values`] or history asks.
+    /// Equal values have equal bytes. It is called only for the rows that a [`Pass`] has said it needs.
     fn value(&self, id: RowId, column: usize) -> Option<&[u8]>;
 
     /// Its `_source_table`, or "" if it has none.
@@ -62,6 +57,14 @@ pub trait Log {
     }
 }
 
+/// A walk over events that looks at some values. It says which beforehand, so that they need not all be in memory.
+pub trait Pass {
+    /// Adds the rows whose values the step for this event may look at. The steps just before it may still be to come,
+    /// and what those need is at hand too.
+    fn needs(&self, log: &impl Log, id: RowId, rows: &mut Vec<RowId>);
+    fn step(&mut self, log: &impl Log, id: RowId);
+}
+
 /// Whether a cut of one source table, or of all if it names none, is about a row of another.
 pub fn reaches(cut: &str, row: &str) -> bool {
     cut.is_empty() || cut == row
@@ -73,57 +76,6 @@ pub fn sort(log: &impl Log, ids: &mut [RowId]) {
         let (a, b) = (log.event(a), log.event(b));
         a.position.cmp(b.position).then_with(|| (a.ends_snapshot(), a.arrival).cmp(&(b.ends_snapshot(), b.arrival)))
     });
-}
-
-/// The events of a sorted list that might have been delivered more than once.
-pub struct Repeats(Vec<RowId>);
-
-impl Repeats {
-    pub fn suspect(log: &impl Log, sorted: &[RowId]) -> Self {
-        let advances = |a: &Event<'_>, b: &Event<'_>| a.position != b.position && (a.lsn < b.lsn || a.lsn.is_none());
-        if sorted.iter().map(|&id| log.event(id)).is_sorted_by(advances) {
-            return Self(Vec::new());
-        }
-        let slot = |event: &Event<'_>| if event.is_cut() { log.keys() } else { event.key };
-        let mut previous: Vec<Option<RowId>> = vec![None; log.keys() + 1];
-        let mut suspect = vec![false; log.keys() + 1];
-        for &id in sorted {
-            let event = log.event(id);
-            if let Some(before) = previous[slot(&event)].replace(id).map(|before| log.event(before)) {
-                suspect[slot(&event)] |=
-                    before.position == event.position || (before.lsn.is_some() && event.lsn <= before.lsn);
-            }
-        }
-        let candidates = if suspect.contains(&true) { sorted } else { &[] };
-        Self(candidates.iter().copied().filter(|&id| suspect[slot(&log.event(id))]).collect())
-    }
-
-    pub fn need_values(&self, log: &impl Log) -> bool {
-        self.0.iter().map(|&id| log.event(id)).any(|event| event.lsn.is_none() && !event.is_cut())
-    }
-
-    /// Removes every delivery of an event but its first in log order, and returns those removed.
-    pub fn remove(self, log: &impl Log, sorted: &mut Vec<RowId>) -> HashSet<RowId> {
-        let mut seen = HashSet::new();
-        let is_repeat = |&id: &RowId| {
-            let event = log.event(id);
-            // A replay can move a PostgreSQL change's position, but not its address in the log.
-            let identity = event.lsn.ok_or_else(|| (event.position, (!event.is_cut()).then(|| content(log, id))));
-            !seen.insert(((!event.is_cut()).then_some(event.key), event.op, identity, log.source_table(id)))
-        };
-        let repeats: HashSet<RowId> = self.0.into_iter().filter(is_repeat).collect();
-        if !repeats.is_empty() {
-            sorted.retain(|id| !repeats.contains(id));
-        }
-        repeats
-    }
-}
-
-fn content(log: &impl Log, id: RowId) -> u128 {
-    let mut hasher = SipHasher13::new();
-    (0..log.columns()).for_each(|column| hash_value(&mut hasher, log.value(id, column)));
-    std::hash::Hash::hash(log.event(id).unsent, &mut hasher);
-    hasher.finish128().as_u128()
 }
 
 /// A row's values: those of one event, but for any that it did not send.
@@ -182,15 +134,28 @@ pub struct Folded {
     pub keys: Vec<KeyState>,
     /// Only with history.
     pub closed: Vec<Closed>,
-    /// For each partial row, the row that each column's value is in, if any.
-    sources: Vec<Option<RowId>>,
+    /// For each partial row, the row that each column's value is in.
+    sources: Vec<RowId>,
 }
+
+const NO_SOURCE: RowId = RowId::MAX;
 
 impl Folded {
     /// The row that holds one of these values. `None` is a null.
     #[inline]
     pub fn source(&self, values: Values, column: usize) -> Option<RowId> {
-        if values.is_whole() { Some(values.base) } else { self.sources[values.kept as usize - 1 + column] }
+        let row = if values.is_whole() { values.base } else { self.sources[values.kept as usize - 1 + column] };
+        (row != NO_SOURCE).then_some(row)
+    }
+
+    /// Adds the rows that hold these values.
+    #[inline]
+    pub fn add_sources(&self, values: Values, columns: usize, rows: &mut Vec<RowId>) {
+        rows.push(values.base);
+        if !values.is_whole() {
+            let sources = self.sources[values.kept as usize - 1..][..columns].chunk_by(|a, b| a == b).map(|run| run[0]);
+            rows.extend(sources.filter(|row| ![values.base, NO_SOURCE].contains(row)));
+        }
     }
 
     /// A change that came after its key's winner and lost to it by position, though it is far newer.
@@ -211,66 +176,102 @@ impl Folded {
     }
 }
 
-/// Replays sorted events, with no repeats, over the stored rows. With `tracked`, the columns whose
-/// change opens a version, it keeps history.
-pub fn replay(log: &impl Log, order: &[RowId], priors: &[Prior], tracked: Option<&[usize]>) -> Folded {
-    let unseen = KeyState { version: None, is_live: false, stamp: None, last: None, clock: i64::MIN, witnessed: false };
-    let folded = Folded { keys: vec![unseen; log.keys()], closed: Vec::new(), sources: Vec::new() };
-    let follows_key_changes = order.iter().any(|&id| log.event(id).is_partial_insert());
-    let mut replay =
-        Replay { log, tracked, folded, live: Vec::new(), handed_over: follows_key_changes.then(HashMap::new) };
-    for &Prior { row, witnessed } in priors {
-        let stored = log.event(row);
-        let version = Some(Version { values: Values { base: row, kept: 0 }, opened_by: row, from: stored.time });
-        replay.folded.keys[stored.key] = KeyState {
-            version,
-            is_live: stored.op != Op::Delete,
-            stamp: Some(row),
-            last: None,
-            clock: stored.time,
-            witnessed,
-        };
-        replay.live.push(stored.key as u32);
-    }
-    for &id in order {
-        let event = log.event(id);
-        match event.op {
-            Op::Truncate => replay.cut(id, &event),
-            Op::Delete => replay.delete(id, &event),
-            Op::Insert | Op::Update | Op::Read => replay.write(id, &event),
-        }
-    }
-    replay.folded
-}
-
-struct Replay<'a, L> {
-    log: &'a L,
+/// Replays sorted events, with no repeats, over the stored rows.
+pub struct Replay<'a> {
+    /// With history, the columns whose change opens a version.
     tracked: Option<&'a [usize]>,
     folded: Folded,
+    /// With history, whether each key has more than one row, so that its values must be compared.
+    is_compared: Vec<bool>,
     /// Every key that is live, and some that no longer are, so that a cut need not visit them all.
     live: Vec<u32>,
-    /// By shard and position, the values of a row just deleted, for the insert that completes its key change.
-    handed_over: Option<HashMap<(&'a str, &'a str), Option<Values>>>,
+    /// The deletes at the latest position, one for each shard, with the values of the row that each removed. They
+    /// wait for the insert that completes a key change.
+    handed_over: Vec<(RowId, Option<Values>)>,
 }
 
-impl<'a, L: Log> Replay<'a, L> {
+impl Pass for Replay<'_> {
     #[inline]
-    fn write(&mut self, id: RowId, event: &Event<'a>) {
+    fn needs(&self, log: &impl Log, id: RowId, rows: &mut Vec<RowId>) {
+        if self.tracked.is_none() {
+            return;
+        }
+        let event = log.event(id);
+        if event.is_cut() || !(self.is_compared[event.key] || event.is_partial_insert()) {
+            return;
+        }
+        rows.extend((event.op != Op::Delete).then_some(id));
+        let own = self.folded.keys[event.key].version.map(|version| version.values);
+        let others = self.handed_over.iter().filter(|_| event.is_partial_insert()).filter_map(|(_, values)| *values);
+        own.into_iter().chain(others).for_each(|values| self.folded.add_sources(values, log.columns(), rows));
+    }
+
+    #[inline]
+    fn step(&mut self, log: &impl Log, id: RowId) {
+        let event = log.event(id);
+        match event.op {
+            Op::Truncate => self.cut(log, id, &event),
+            Op::Delete => self.delete(log, id, &event),
+            Op::Insert | Op::Update | Op::Read => self.write(log, id, &event),
+        }
+    }
+}
+
+impl<'a> Replay<'a> {
+    /// `order` has the events that are to be stepped through.
+    pub fn new(log: &impl Log, order: &[RowId], priors: &[Prior], tracked: Option<&'a [usize]>) -> Self {
+        let unseen =
+            KeyState { version: None, is_live: false, stamp: None, last: None, clock: i64::MIN, witnessed: false };
+        let mut folded = Folded { keys: vec![unseen; log.keys()], closed: Vec::new(), sources: Vec::new() };
+        let mut live = Vec::new();
+        for &Prior { row, witnessed } in priors {
+            let stored = log.event(row);
+            let version = Some(Version { values: Values { base: row, kept: 0 }, opened_by: row, from: stored.time });
+            let is_live = stored.op != Op::Delete;
+            folded.keys[stored.key] =
+                KeyState { version, is_live, stamp: Some(row), last: None, clock: stored.time, witnessed };
+            live.push(stored.key as u32);
+        }
+        let (mut is_seen, mut is_compared) = (vec![false; log.keys()], vec![false; log.keys()]);
+        let rows = priors.iter().map(|prior| &prior.row).chain(order).take_while(|_| tracked.is_some());
+        for event in rows.map(|&id| log.event(id)).filter(|event| !event.is_cut()) {
+            is_compared[event.key] = std::mem::replace(&mut is_seen[event.key], true);
+        }
+        Self { tracked, folded, is_compared, live, handed_over: Vec::new() }
+    }
+
+    /// For a key whose earlier events are left out: the latest time among them.
+    pub fn start_clock(&mut self, key: usize, time: i64) {
+        self.folded.keys[key].clock = time;
+    }
+
+    pub fn so_far(&self) -> &Folded {
+        &self.folded
+    }
+
+    pub fn finish(self) -> Folded {
+        self.folded
+    }
+
+    #[inline]
+    fn write(&mut self, log: &impl Log, id: RowId, event: &Event<'_>) {
         let state = self.advance(event.key, id, event.time);
         let open = state.version.filter(|_| state.is_live);
         let values = match (event.unsent.is_empty(), event.op) {
             (true, _) => Values { base: id, kept: 0 },
             (false, Op::Insert) => {
-                let place = (self.log.shard(id), position::stem(event.position));
-                let old_key = self.handed_over.as_mut().and_then(|rows| rows.remove(&place)).flatten();
+                let is_other_half =
+                    |&(delete, _): &(RowId, _)| shares_stem(log, delete, id) && log.shard(delete) == log.shard(id);
+                let old_key = self.handed_over.iter().position(is_other_half);
+                let old_key = old_key.and_then(|place| self.handed_over.swap_remove(place).1);
                 self.complete(id, event.unsent, old_key)
             }
             (false, _) => self.complete(id, event.unsent, open.map(|version| version.values)),
         };
         let version = match open.zip(self.tracked) {
-            Some((open, tracked)) if self.same(open.values, values, tracked.iter().copied()) => {
+            Some((open, tracked)) if self.same(log, open.values, values, tracked.iter().copied()) => {
                 // The version takes any untracked change. With none at all, its stored row can stay.
-                if self.same(open.values, values, 0..self.log.columns()) { open } else { Version { values, ..open } }
+                if self.same(log, open.values, values, 0..log.columns()) { open } else { Version { values, ..open } }
             }
             _ => {
                 self.close(event.key, id);
@@ -283,30 +284,26 @@ impl<'a, L: Log> Replay<'a, L> {
         self.folded.keys[event.key] = KeyState { version: Some(version), is_live: true, stamp: Some(id), ..state };
     }
 
-    fn delete(&mut self, id: RowId, event: &Event<'a>) {
+    fn delete(&mut self, log: &impl Log, id: RowId, event: &Event<'_>) {
         let state = self.advance(event.key, id, event.time);
-        if let Some(rows) = &mut self.handed_over {
-            rows.insert(
-                (self.log.shard(id), position::stem(event.position)),
-                state.version.filter(|_| state.is_live).map(|version| version.values),
-            );
-        }
+        self.handed_over.retain(|&(delete, _)| log.shard(delete) != log.shard(id) && shares_stem(log, delete, id));
+        self.handed_over.push((id, state.version.filter(|_| state.is_live).map(|version| version.values)));
         self.close(event.key, id);
     }
 
     /// A truncate deletes every row of its source table. The end of a snapshot deletes those that the snapshot lacked.
-    fn cut(&mut self, id: RowId, cut: &Event<'a>) {
+    fn cut(&mut self, log: &impl Log, id: RowId, cut: &Event<'_>) {
         let mut live = std::mem::take(&mut self.live);
         live.sort_unstable();
         live.dedup();
         for key in live {
             let state = &mut self.folded.keys[key as usize];
-            if state.stamp.is_some_and(|stamp| !reaches(self.log.source_table(id), self.log.source_table(stamp))) {
+            if state.stamp.is_some_and(|stamp| !reaches(log.source_table(id), log.source_table(stamp))) {
                 self.live.push(key);
                 continue;
             }
             let seen = std::mem::take(&mut state.witnessed)
-                || state.stamp.is_some_and(|stamp| self.log.event(stamp).position >= cut.position);
+                || state.stamp.is_some_and(|stamp| log.event(stamp).position >= cut.position);
             if state.is_live && cut.ends_snapshot() && seen {
                 self.live.push(key);
             } else if state.is_live {
@@ -338,13 +335,17 @@ impl<'a, L: Log> Replay<'a, L> {
         let kept = self.folded.sources.len() as u32 + 1;
         for (column, &unsent) in unsent.iter().enumerate() {
             let source = if unsent { before.and_then(|before| self.folded.source(before, column)) } else { Some(id) };
-            self.folded.sources.push(source);
+            self.folded.sources.push(source.unwrap_or(NO_SOURCE));
         }
         Values { base: id, kept }
     }
 
-    fn same(&self, a: Values, b: Values, mut columns: impl Iterator<Item = usize>) -> bool {
-        let value = |values, column| self.folded.source(values, column).and_then(|row| self.log.value(row, column));
+    fn same(&self, log: &impl Log, a: Values, b: Values, mut columns: impl Iterator<Item = usize>) -> bool {
+        let value = |values, column| self.folded.source(values, column).and_then(|row| log.value(row, column));
         columns.all(|column| value(a, column) == value(b, column))
     }
+}
+
+fn shares_stem(log: &impl Log, a: RowId, b: RowId) -> bool {
+    position::stem(log.event(a).position) == position::stem(log.event(b).position)
 }

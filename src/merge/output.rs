@@ -12,15 +12,13 @@ use arrow::compute::interleave;
 use rayon::prelude::*;
 use roaring::RoaringBitmap;
 
-use super::Counts;
 use super::events::{Events, Part};
-use super::fold::{Event, Folded, Log, Prior, RowId, Version};
+use super::fold::{Folded, Log, Prior, RowId, Version};
 use super::shape::Shape;
+use super::{Counts, invariants};
 use crate::Result;
-use crate::change::Op;
 use crate::change::columns as ours;
-use crate::lake::index::Found;
-use crate::lake::{DataFile, Draft, Table, sized};
+use crate::lake::{Draft, Table, Writer, sized};
 
 /// A smaller file is as quick to write anew, and then has no dead rows.
 const ADOPT_FROM_BYTES: u64 = sized(128 << 10, 0) as u64;
@@ -45,14 +43,7 @@ pub struct Output<'a> {
 }
 
 impl<'a> Output<'a> {
-    /// `is_news` says of a key's last event whether the table has yet to show it.
-    pub fn of(
-        shape: &'a Shape,
-        events: &Events<'_>,
-        folded: &Folded,
-        priors: &[Prior],
-        is_news: impl Fn(&Event<'_>) -> bool,
-    ) -> Self {
+    pub fn of(shape: &'a Shape, folded: &Folded, events: &Events<'_>, priors: &[Prior]) -> Self {
         let is_stored = |id: RowId| {
             priors.first().is_some_and(|first| (first.row..first.row + priors.len() as RowId).contains(&id))
         };
@@ -67,7 +58,7 @@ impl<'a> Output<'a> {
                 }
                 false => state.stamp.is_some_and(is_stored),
             };
-            *replaced = !as_stored && state.last.is_some_and(|last| shape.is_history || is_news(&events.event(last)));
+            *replaced = !as_stored && state.last.is_some();
             let Some((version, stamp)) =
                 state.version.zip(state.stamp).filter(|_| *replaced && (state.is_live || shape.soft_deletes))
             else {
@@ -89,17 +80,8 @@ impl<'a> Output<'a> {
         self.replaced[key]
     }
 
-    pub fn count(
-        &self,
-        events: &Events<'_>,
-        folded: &Folded,
-        priors: &[Prior],
-        stored: &[Found],
-        applied_arrival: i64,
-    ) -> Counts {
-        let mut had_row = vec![false; self.replaced.len()];
-        stored.iter().flat_map(|found| &found.keys).for_each(|&key| had_row[key as usize] = true);
-        priors.iter().map(|prior| events.event(prior.row)).for_each(|row| had_row[row.key] = row.op != Op::Delete);
+    /// `had_row` says for each key whether it had a row, and events after `applied_arrival` are new.
+    pub fn count(&self, events: &Events<'_>, folded: &Folded, had_row: &[bool], applied_arrival: i64) -> Counts {
         let mut counts = Counts::default();
         for (key, state) in folded.keys.iter().enumerate().filter(|(key, _)| self.replaced[*key]) {
             // A refold writes a key's row again even where the new events lost.
@@ -115,26 +97,35 @@ impl<'a> Output<'a> {
     }
 
     pub fn write(mut self, draft: &mut Draft, raw: &Table, events: &mut Events<'_>, folded: &Folded) -> Result<()> {
+        invariants::check_versions_follow_on(draft, events, folded)?;
+        let (before, gained) = (draft.live_rows()?, (self.rows.len() + folded.closed.len()) as u64);
         self.adopt_files(draft, raw, events)?;
-        let closed: Vec<Row> = folded
-            .closed
-            .iter()
-            .map(|closed| Row { version: closed.version, end: Some((closed.closed_by, closed.to)) })
-            .collect();
-        let mut needed = vec![false; events.parts().len()];
-        for values in self.rows.iter().chain(&closed).map(|row| row.version.values) {
-            let columns = if values.is_whole() { 1 } else { events.columns() };
-            (0..columns)
-                .filter_map(|column| folded.source(values, column))
-                .for_each(|id| needed[events.locate(id).0] = true);
+        let mut rows = std::mem::take(&mut self.rows);
+        let closed = folded.closed.iter();
+        rows.extend(closed.map(|closed| Row { version: closed.version, end: Some((closed.closed_by, closed.to)) }));
+        let is_closed = |row: &Row| self.shape.is_history && row.end.is_some();
+        if !events.all_values_fit() {
+            // In the order of their files, so that each is read about once.
+            rows.sort_unstable_by_key(|row| row.version.values.base);
         }
-        events.load_values(|part| needed[part])?;
         // Open and closed versions go in separate files, since only the open ones are ever masked.
-        let write = |rows: &[Row]| self.write_rows(draft, events, folded, rows);
-        let (present, past) = rayon::join(|| write(&self.rows), || write(&closed));
-        draft.add(present?);
-        draft.add(past?);
-        Ok(())
+        let [mut present, mut past] = [(); 2].map(|()| draft.writer(self.shape.file_schema.clone()));
+        let (mut rest, columns) = (&rows[..], events.columns());
+        while !rest.is_empty() {
+            let held;
+            (held, rest) =
+                rest.split_at(events.hold(rest, |_, row, ids| folded.add_sources(row.version.values, columns, ids))?);
+            let (closed, open): (Vec<Row>, Vec<Row>) = held.iter().partition(|row| is_closed(row));
+            let write = |writer: &mut Writer, rows: &[Row]| {
+                let at_once = GATHER_BYTES / events.widest_row_bytes().clamp(1, GATHER_BYTES);
+                rows.chunks(at_once as usize).try_for_each(|rows| writer.write(&self.gather(events, folded, rows)?))?;
+                if rest.is_empty() { writer.finish() } else { Ok(Vec::new()) }
+            };
+            let (of_present, of_past) = rayon::join(|| write(&mut present, &open), || write(&mut past, &closed));
+            draft.add(of_present?);
+            draft.add(of_past?);
+        }
+        invariants::check_row_count(draft, before, gained, 0)
     }
 
     /// Takes over the raw files that are worth it, and drops their rows from those to be written.
@@ -181,20 +172,9 @@ impl<'a> Output<'a> {
         Ok(())
     }
 
-    fn write_rows(&self, draft: &Draft, events: &Events<'_>, folded: &Folded, rows: &[Row]) -> Result<Vec<DataFile>> {
-        let fragments =
-            || events.parts().iter().filter(|part| part.values.is_some()).filter_map(|part| part.fragment.as_ref());
-        let widest = fragments().map(|fragment| fragment.memory() / fragment.len().max(1) as u64).max().unwrap_or(1);
-        let mut writer = draft.writer(self.shape.file_schema.clone());
-        for rows in rows.chunks((GATHER_BYTES / widest.max(1)).max(1) as usize) {
-            writer.write(&self.gather(events, folded, rows)?)?;
-        }
-        writer.finish()
-    }
-
     fn gather(&self, events: &Events<'_>, folded: &Folded, rows: &[Row]) -> Result<RecordBatch> {
         let null_part = events.parts().len();
-        let place = |id: Option<RowId>| id.map_or((null_part, 0), |id| events.locate(id));
+        let place = |id: Option<RowId>| id.map_or((null_part, 0), |id| events.locate_values(id));
         let whole = rows.iter().all(|row| row.version.values.is_whole());
         let whole: Option<Vec<_>> =
             whole.then(|| rows.iter().map(|row| place(Some(row.version.values.base))).collect());
@@ -205,8 +185,7 @@ impl<'a> Output<'a> {
                     return Ok(own_column(field.name(), events, rows));
                 }
                 let null = new_null_array(field.data_type(), usize::from(whole.is_none()));
-                let sources =
-                    events.parts().iter().map(|part| part.values.as_ref().map_or(&null, |values| &values[column]));
+                let sources = events.arrays(column).map(|array| array.unwrap_or(&null));
                 let sources: Vec<&dyn Array> = sources.chain([&null]).map(AsRef::as_ref).collect();
                 Ok(match &whole {
                     Some(places) => interleave(&sources, places)?,

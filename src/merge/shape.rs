@@ -121,7 +121,7 @@ impl Shape {
     /// All that a merge reads of a raw event.
     #[cfg(feature = "cluster")]
     pub fn event_schema(&self) -> SchemaRef {
-        super::events::Heads::of_raw(self, Some(&self.values))
+        super::heads::Heads::of_raw(self, Some(&self.values))
     }
 
     /// The files that may hold a key's present row: in history, those with open versions.

@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use arrow::array::{AsArray, BooleanArray};
 use arrow::datatypes::{Int64Type, Schema};
-use parquet::file::statistics::Statistics;
+use rayon::prelude::*;
 
+use super::shape::Shape;
 use crate::Result;
-use crate::change::columns::{ARRIVAL, field};
-use crate::lake::{Fragment, Table, sized};
+use crate::change::columns::{ARRIVAL, UNSENT, field};
+use crate::lake::{Fragment, Table, in_runs, sized};
 
 /// What the fold holds for each event, besides its values.
 pub const EVENT_BYTES: u64 = sized(160, 200_000) as u64;
@@ -41,17 +42,10 @@ impl Pending {
         Ok(Self { groups, last_arrival })
     }
 
-    /// The events that follow `after`, and go no further than `limit`.
-    pub fn slice(&self, after: i64, limit: Option<i64>, memory_bytes: usize) -> Result<Slice> {
+    /// The events that follow `after`, and go no further than `limit`. `cost` is the memory that some of them need.
+    pub fn slice(&self, after: i64, limit: Option<i64>, memory_bytes: usize, cost: impl Fn(&Fragment) -> u64) -> Result<Slice> {
         let left: Vec<_> = self.groups.iter().filter(|(arrivals, _)| *arrivals.end() > after).collect();
-        let mut bytes = 0;
-        let mut count = left
-            .iter()
-            .take_while(|(_, fragment)| {
-                bytes += fragment.memory() + EVENT_BYTES * fragment.len() as u64;
-                bytes <= memory_bytes as u64
-            })
-            .count();
+        let mut count = in_runs(&left, memory_bytes as u64, |(_, rows)| cost(rows)).next().map_or(0, <[_]>::len);
         // Ending between files lets the target take over each one whole.
         let between_files =
             |&count: &usize| left.get(count).is_none_or(|(_, next)| !Arc::ptr_eq(&next.file, &left[count - 1].1.file));
@@ -64,21 +58,36 @@ impl Pending {
         count = (1..count).find(is_enough).unwrap_or(count);
         let next_start =
             left.iter().skip(count).map(|(arrivals, _)| *arrivals.start()).find(|&start| start > after + 1);
-        let last_arrival = next_start.map_or(self.last_arrival, |start| start - 1).min(limit.unwrap_or(i64::MAX));
-        let inside = left.iter().filter(|(arrivals, _)| *arrivals.start() <= last_arrival);
-        let fragments =
-            inside.map(|(_, fragment)| arrived_within(fragment, after + 1..=last_arrival)).collect::<Result<_>>()?;
+        let mut last_arrival = next_start.map_or(self.last_arrival, |start| start - 1).min(limit.unwrap_or(i64::MAX));
+        let inside =
+            |last: i64| left.iter().filter(move |(arrivals, _)| *arrivals.start() <= last).map(|(_, rows)| rows);
+        // Where another engine has sorted raw by some other column, every row group has a part in every slice.
+        let (events, bytes) =
+            inside(last_arrival).fold((0, 0), |sum, rows| (sum.0 + rows.len() as u64, sum.1 + cost(rows)));
+        if let Some((first, _)) = left.first().filter(|_| bytes > memory_bytes as u64) {
+            let fitting = (memory_bytes as u64 / bytes.div_ceil(events)).max(1);
+            last_arrival = last_arrival.min(after.max(first.start() - 1) + fitting as i64);
+        }
+        let inside: Vec<_> = inside(last_arrival).collect();
+        let fragments = inside.par_iter().map(|rows| arrived_within(rows, after + 1..=last_arrival));
+        let fragments = fragments.collect::<Result<_>>()?;
         Ok(Slice { fragments, last_arrival })
     }
 }
 
+/// About how much memory some raw events need while they are folded. Their values are held a part at a time.
+pub fn cost_of_folding(shape: &Shape, events: &Fragment) -> u64 {
+    let may_be_partial = !shape.null_keeps.is_empty() || !events.is_all_null(UNSENT);
+    event_bytes(shape, may_be_partial) * events.len() as u64 + events.memory() / 4
+}
+
+/// A partial event also says of each column where its value comes from.
+pub fn event_bytes(shape: &Shape, is_partial: bool) -> u64 {
+    EVENT_BYTES + if is_partial { 5 * shape.values.fields().len() as u64 } else { 0 }
+}
+
 fn arrivals_in(fragment: &Fragment) -> RangeInclusive<i64> {
-    match fragment.statistics(ARRIVAL) {
-        Some(Statistics::Int64(bounds)) => {
-            bounds.min_opt().copied().unwrap_or(0)..=bounds.max_opt().copied().unwrap_or(i64::MAX)
-        }
-        _ => 0..=i64::MAX,
-    }
+    fragment.integer_bounds(ARRIVAL).map_or(0..=i64::MAX, |(first, last)| first..=last)
 }
 
 /// Compaction can put applied and unapplied events in one row group.

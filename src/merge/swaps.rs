@@ -7,7 +7,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::fold::{Log, RowId};
+use super::fold::{Log, Pass, RowId};
 use crate::change::{Op, position};
 
 #[derive(Clone, Copy, Default)]
@@ -17,50 +17,71 @@ struct Occupant {
     displaced: Option<RowId>,
 }
 
-/// Removes the deletes of rows that were already displaced, and returns them. Values must have been loaded.
-pub fn remove_overtaken_deletes(log: &impl Log, sorted: &mut Vec<RowId>, key_columns: usize) -> HashSet<RowId> {
-    let (mut keys, mut overtaken) = (vec![Occupant::default(); log.keys()], HashSet::new());
-    let is_same = |a: RowId, b: RowId| (0..log.columns()).all(|column| log.value(a, column) == log.value(b, column));
-    let has_image = |id: RowId| (0..log.columns()).filter_map(|column| log.value(id, column)).count() > key_columns;
-    let mut last_cuts = HashMap::new();
-    for &id in sorted.iter() {
-        let event = log.event(id);
-        if event.op == Op::Truncate {
-            last_cuts.insert(log.shard(id), event.position);
-            continue;
+/// Finds the deletes of rows that were already displaced.
+pub struct Swaps {
+    keys: Vec<Occupant>,
+    /// By shard.
+    last_cuts: HashMap<String, RowId>,
+    /// How many columns even a delete with no old image has.
+    always_sent: usize,
+    pub overtaken: HashSet<RowId>,
+}
+
+impl Swaps {
+    pub fn new(keys: usize, always_sent: usize) -> Self {
+        Self {
+            keys: vec![Occupant::default(); keys],
+            last_cuts: HashMap::new(),
+            always_sent,
+            overtaken: HashSet::new(),
         }
-        let key = &mut keys[event.key];
-        let is_whole = |row: RowId| log.event(row).unsent.is_empty();
-        let were_live_together = |row: RowId, displaced: RowId| {
-            last_cuts.get(log.shard(id)).is_none_or(|cut| log.event(displaced).position >= *cut)
-                && position::start_of_transaction(log.event(row).position)
-                    == position::start_of_transaction(event.position)
-        };
-        let means_displaced = |(row, displaced)| {
-            let spares_row = (has_image(id) && !is_same(id, row)) || were_live_together(row, displaced);
-            is_whole(displaced) && is_same(id, displaced) && spares_row
-        };
-        *key = match event.op {
-            Op::Delete if key.row.zip(key.displaced).is_some_and(means_displaced) => {
-                overtaken.insert(id);
-                Occupant { displaced: None, ..*key }
+    }
+
+    fn means_displaced(&self, log: &impl Log, delete: RowId, row: RowId, displaced: RowId) -> bool {
+        let columns = || 0..log.columns();
+        let is_image_of = |row: RowId| columns().all(|column| log.value(delete, column) == log.value(row, column));
+        let has_image = columns().filter_map(|column| log.value(delete, column)).count() > self.always_sent;
+        let position = |id: RowId| log.event(id).position;
+        let were_live_together =
+            self.last_cuts.get(log.shard(delete)).is_none_or(|&cut| position(displaced) >= position(cut))
+                && position::start_of_transaction(position(row)) == position::start_of_transaction(position(delete));
+        let spares_row = (has_image && !is_image_of(row)) || were_live_together;
+        log.event(displaced).unsent.is_empty() && is_image_of(displaced) && spares_row
+    }
+}
+
+impl Pass for Swaps {
+    fn needs(&self, log: &impl Log, id: RowId, rows: &mut Vec<RowId>) {
+        if let Some(&Occupant { row, displaced }) = self.keys.get(log.event(id).key) {
+            rows.extend([Some(id), row, displaced].into_iter().flatten());
+        }
+    }
+
+    fn step(&mut self, log: &impl Log, id: RowId) {
+        let event = log.event(id);
+        if event.is_cut() {
+            self.last_cuts.insert(log.shard(id).to_owned(), id);
+            return;
+        }
+        let key = self.keys[event.key];
+        let is_overtaken = |(row, displaced)| self.means_displaced(log, id, row, displaced);
+        self.keys[event.key] = match event.op {
+            Op::Delete if key.row.zip(key.displaced).is_some_and(is_overtaken) => {
+                self.overtaken.insert(id);
+                Occupant { displaced: None, ..key }
             }
             Op::Delete => Occupant::default(),
             op => Occupant { row: Some(id), displaced: key.row.filter(|_| op == Op::Insert) },
         };
     }
-    sorted.retain(|id| !overtaken.contains(id));
-    overtaken
 }
 
-/// The keys whose deletes may be overtaken, as far as operations alone can say. `may_be_live` says for each key
+/// For each key, whether a delete of it may be overtaken, as far as operations alone can say. `may_be_live` says for each key
 /// whether it may have had a row before these events.
-pub fn suspects(log: &impl Log, sorted: &[RowId], mut may_be_live: Vec<bool>) -> Vec<usize> {
-    let (mut is_doubled, mut suspects) = (vec![false; may_be_live.len()], Vec::new());
+pub fn suspects(log: &impl Log, sorted: &[RowId], mut may_be_live: Vec<bool>) -> Vec<bool> {
+    let (mut is_doubled, mut suspects) = (vec![false; may_be_live.len()], vec![false; may_be_live.len()]);
     for event in sorted.iter().map(|&id| log.event(id)).filter(|event| event.op != Op::Truncate) {
-        if event.op == Op::Delete && is_doubled[event.key] {
-            suspects.push(event.key);
-        }
+        suspects[event.key] |= event.op == Op::Delete && is_doubled[event.key];
         is_doubled[event.key] = event.op == Op::Insert && may_be_live[event.key];
         may_be_live[event.key] = event.op != Op::Delete;
     }

@@ -53,10 +53,10 @@ pub fn session(config: Arc<Config>, lake: Lake, means: Means) -> Result<SessionC
     Ok(context)
 }
 
-/// Sorts and aggregates that outgrow the budget spill to disk.
+/// Sorts and aggregates that outgrow the budget spill to disk. A quarter is left for what the pool does not count.
 fn runtime(memory_bytes: usize) -> RuntimeEnvBuilder {
     RuntimeEnvBuilder::new()
-        .with_memory_pool(Arc::new(FairSpillPool::new(memory_bytes)))
+        .with_memory_pool(Arc::new(FairSpillPool::new(memory_bytes / 4 * 3)))
         .with_max_spill_merge_fan_in(SPILLS_MERGED_MAX)
 }
 

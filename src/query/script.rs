@@ -1,26 +1,29 @@
 //! Running the SQL files in `sql/` over tables, each as a view on the one before it.
 
-use std::hash::Hasher;
+use std::fmt::Write;
 use std::sync::Arc;
 
-use arrow::array::{Int64Array, RecordBatch, StringArray};
-use arrow::datatypes::{DataType, Field};
+use arrow::array::{Array, AsArray, BooleanArray, Int64Array, RecordBatch, StringArray, StringBuilder};
+use arrow::datatypes::{DataType, Field, Int64Type};
 use datafusion::execution::SendableRecordBatchStream;
-use datafusion::logical_expr::{ColumnarValue, ScalarUDF, Signature, SimpleScalarUDF, Volatility};
+use datafusion::logical_expr::{ColumnarValue, ScalarUDF, Signature, SimpleScalarUDF, Volatility, create_udf};
 use datafusion::prelude::{SessionConfig, SessionContext};
-use siphasher::sip::SipHasher13;
+use futures::TryStreamExt;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::Means;
 use super::scan::Scan;
 use super::template::Template;
 use crate::Result;
-use crate::change::bytes::{ByteColumn, hash_value};
+use crate::change::bytes::ByteColumn;
 use crate::change::columns::quoted;
 use crate::change::{types, unsent};
 use crate::lake::Table;
 
 /// Each sort in a script sets some memory aside before it starts.
 const MEMORY_BYTES_MIN: usize = 512 << 20;
+/// A sort merges its batches, so larger ones leave it less to do.
+const BATCH_ROWS: usize = 32_768;
 /// Enough for every part of a query on a cluster to have several.
 const BUCKETS: u64 = 1021;
 
@@ -28,17 +31,21 @@ pub struct Script {
     context: SessionContext,
     pub template: Template,
     steps: usize,
+    means: Means,
 }
 
 impl Script {
     pub fn new(means: &Means, tables: &[(&str, &Table)]) -> Result<Self> {
         let means = Means { memory_bytes: means.memory_bytes.max(MEMORY_BYTES_MIN), ..means.clone() };
-        let context = super::bare_session(means, SessionConfig::new())?;
+        let context = super::bare_session(
+            means.clone(),
+            SessionConfig::new().with_batch_size(BATCH_ROWS),
+        )?;
         functions().into_iter().for_each(|function| context.register_udf(function));
         for &(name, table) in tables {
             context.register_table(name, Arc::new(Scan::of(table.clone())))?;
         }
-        Ok(Self { context, template: Template::default(), steps: 0 })
+        Ok(Self { context, template: Template::default(), steps: 0, means })
     }
 
     pub async fn run(&self, sql: &str) -> Result<Vec<RecordBatch>> {
@@ -52,6 +59,39 @@ impl Script {
 
     pub async fn stream(&self, sql: &str) -> Result<SendableRecordBatchStream> {
         Ok(self.context.sql(sql).await?.execute_stream().await?)
+    }
+
+    /// Returns a condition on `column` that holds for every digest which a query gives twice, and for few others.
+    pub async fn find_repeated(&self, query: &str, rows: u64, column: &str) -> Result<String> {
+        // Other machines have only the functions that every script has.
+        if self.means.cluster.is_some() {
+            return Ok("true".to_owned());
+        }
+        let words = (rows as usize / 2).clamp(1, self.means.memory_bytes / 64);
+        let bit = move |digest: i64| ((digest as u64 >> 6) as usize % words, 1_u64 << (digest & 63));
+        let (mut once, mut twice) = (vec![0; words], vec![0; words]);
+        let mut digests = self.stream(query).await?;
+        while let Some(batch) = digests.try_next().await? {
+            for (word, bit) in batch.column(0).as_primitive::<Int64Type>().values().iter().copied().map(bit) {
+                twice[word] |= once[word] & bit;
+                once[word] |= bit;
+            }
+        }
+        let test = move |arguments: &[ColumnarValue]| {
+            let digests = &ColumnarValue::values_to_arrays(arguments)?[0];
+            let is_set = |(word, bit): (usize, u64)| twice[word] & bit != 0;
+            let flags = BooleanArray::from_unary(digests.as_primitive::<Int64Type>(), |digest| is_set(bit(digest)));
+            Ok(ColumnarValue::Array(Arc::new(flags)))
+        };
+        let types = vec![DataType::Int64];
+        self.context.register_udf(create_udf(
+            "may_repeat",
+            types,
+            DataType::Boolean,
+            Volatility::Immutable,
+            Arc::new(test),
+        ));
+        Ok(format!("may_repeat({column})"))
     }
 
     pub async fn view(&self, name: &str, sql: &str) -> Result<()> {
@@ -84,23 +124,45 @@ pub fn value_of(table: &Table, field: &Field) -> String {
 }
 
 /// The functions that scripts need besides DataFusion's own.
-pub fn functions() -> [ScalarUDF; 4] {
-    [as_text(), json_of(), hash_function("digest_of", u64::MAX), hash_function("bucket_of", BUCKETS)]
+pub fn functions() -> [ScalarUDF; 5] {
+    [as_text(), json_of(), ordinal_of(), hash_function("digest_of", None), hash_function("bucket_of", Some(BUCKETS))]
 }
 
-fn hash_function(name: &str, modulus: u64) -> ScalarUDF {
+fn hash_function(name: &str, buckets: Option<u64>) -> ScalarUDF {
     let hash = move |arguments: &[ColumnarValue]| {
         let arrays = ColumnarValue::values_to_arrays(arguments)?;
-        let columns = arrays.iter().map(ByteColumn::new).collect::<Result<Vec<_>>>()?;
-        let of_row = |row| {
-            let mut hasher = SipHasher13::new();
-            columns.iter().for_each(|column| hash_value(&mut hasher, column.get(row)));
-            (hasher.finish() % modulus) as i64
-        };
-        Ok(ColumnarValue::Array(Arc::new(Int64Array::from_iter_values((0..arrays[0].len()).map(of_row)))))
+        let mut digests = vec![0_u64; arrays[0].len()];
+        // Seeds that differ by column tell a value from the same value in the next column, after a null.
+        for (seed, array) in (1_u64..).zip(&arrays) {
+            let mix =
+                |row: usize, value: &[u8]| digests[row] = xxh3_64_with_seed(value, digests[row].wrapping_add(seed));
+            ByteColumn::new(array)?.for_each(mix);
+        }
+        let digests = digests.into_iter().map(|digest| buckets.map_or(digest, |count| digest % count) as i64);
+        Ok(ColumnarValue::Array(Arc::new(Int64Array::from_iter_values(digests))))
     };
     let signature = Signature::variadic_any(Volatility::Immutable);
     SimpleScalarUDF::new_with_signature(name, signature, DataType::Int64, Arc::new(hash)).into()
+}
+
+/// Text that sorts by a position, and then by an arrival.
+fn ordinal_of() -> ScalarUDF {
+    let join = |arguments: &[ColumnarValue]| {
+        let arrays = ColumnarValue::values_to_arrays(arguments)?;
+        let (positions, mut digits) = (types::to_text(&arrays[0])?, itoa::Buffer::new());
+        let mut ordinals =
+            StringBuilder::with_capacity(positions.len(), positions.value_data().len() + 12 * positions.len());
+        for (row, &arrival) in arrays[1].as_primitive::<Int64Type>().values().iter().enumerate() {
+            let digits = digits.format(arrival);
+            let length = char::from(b'a' + digits.len() as u8);
+            let _ =
+                ordinals.write_str(positions.value(row)).and(ordinals.write_char(' ')).and(ordinals.write_char(length));
+            ordinals.append_value(digits);
+        }
+        Ok(ColumnarValue::Array(Arc::new(ordinals.finish())))
+    };
+    let signature = Signature::any(2, Volatility::Immutable);
+    SimpleScalarUDF::new_with_signature("ordinal_of", signature, DataType::Utf8, Arc::new(join)).into()
 }
 
 /// Arrow casts no struct to text, and casts the lists `['a, b']` and `['a', 'b']` to the same.

@@ -1,12 +1,16 @@
-//! Planning a user's statement: only what reads is let through, and a mistake gets a hint.
+//! Planning and running a user's statement: only what reads is let through, and a mistake gets a hint.
 
 use datafusion::common::SchemaError;
-use datafusion::error::DataFusionError;
-use datafusion::execution::SessionState;
+use datafusion::common::tree_node::TreeNode;
+use datafusion::error::{DataFusionError, Result as SqlResult};
 use datafusion::execution::context::SQLOptions;
+use datafusion::execution::{SendableRecordBatchStream, SessionState};
 use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::execute_stream;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::sql::parser::{CopyToSource, CopyToStatement, Statement};
 use datafusion::sql::sqlparser::ast;
+use futures::{StreamExt, TryStreamExt, stream};
 
 use super::catalog::Tables;
 use super::{CATALOG, literals};
@@ -33,6 +37,30 @@ pub async fn plan(state: &SessionState, mut statement: Statement) -> Result<Logi
     let plan = state.statement_to_plan(statement).await.map_err(|error| explain(state, error))?;
     SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).verify_plan(&plan).map_err(|_| read_only())?;
     Ok(plan)
+}
+
+/// Runs a plan. A hash join is the quickest, but cannot spill. So a query that runs out of memory before its first row
+/// is run again with joins that sort, which can.
+pub async fn execute(mut state: SessionState, plan: &LogicalPlan) -> SqlResult<SendableRecordBatchStream> {
+    let (mut hashed, plan) = (start(&state, plan).await?, plan.clone());
+    let schema = hashed.schema();
+    let settled = async move {
+        let first = hashed.next().await;
+        let is_out_of_memory =
+            |error: &DataFusionError| matches!(error.find_root(), DataFusionError::ResourcesExhausted(_));
+        let has_join = || state.optimize(&plan)?.exists(|node| Ok(matches!(node, LogicalPlan::Join(_))));
+        if !first.as_ref().is_some_and(|first| first.as_ref().is_err_and(is_out_of_memory)) || !has_join()? {
+            return Ok::<_, DataFusionError>(stream::iter(first).chain(hashed).boxed());
+        }
+        drop(hashed);
+        state.config_mut().options_mut().optimizer.prefer_hash_join = false;
+        Ok(start(&state, &plan).await?.boxed())
+    };
+    Ok(Box::pin(RecordBatchStreamAdapter::new(schema, stream::once(settled).try_flatten())))
+}
+
+async fn start(state: &SessionState, plan: &LogicalPlan) -> SqlResult<SendableRecordBatchStream> {
+    execute_stream(state.create_physical_plan(plan).await?, state.task_ctx())
 }
 
 fn explain(state: &SessionState, error: DataFusionError) -> Error {

@@ -124,13 +124,16 @@ async fn replay(raw: &Table, stored: &Table, shape: &Shape, means: &Means, in_fu
     let others: String = others.map(|name| format!("WHEN {name} IS NOT NULL THEN true ")).collect();
     let has_image = format!("CASE WHEN _op <> 'd' THEN false {others}ELSE false END");
     let last_arrival = Applied::of(stored)?.arrival;
+    let keys: String = shape.key_names.iter().map(|name| format!("{}, ", quoted(name))).collect();
+    let place = format!("digest_of({keys}CASE WHEN _lsn IS NULL THEN _position END, _lsn)");
+    let may_repeat = check.find_repeated(&format!("SELECT {place} FROM raw"), raw.live_rows()?, "place").await?;
     let source_if = |applies: bool| applies.then(|| "source_table".to_owned());
     let source = if shape.origins.are_several() { "coalesce(_source_table, '') AS source_table, " } else { "" };
     check
         .view(
             "received",
             &format!(
-                "SELECT {}{}, {source}{has_image} AS has_image FROM raw WHERE _arrival <= {last_arrival}",
+                "SELECT {}{}, {source}{has_image} AS has_image, {place} AS place FROM raw WHERE _arrival <= {last_arrival}",
                 values(raw, true),
                 [ours::OP, ours::POSITION, ours::CHANGED_AT, ours::ARRIVAL, ours::LSN, ours::CLEARS_BELOW].join(", ")
             ),
@@ -150,6 +153,7 @@ async fn replay(raw: &Table, stored: &Table, shape: &Shape, means: &Means, in_fu
         .with_list("plain", own)
         .with_list("source", source_if(shape.origins.are_several()))
         .with_list("shard", source_if(shape.origins == Origins::Shards))
+        .with("may_repeat", may_repeat)
         .with("stand_in", stand_in)
         .with("soft_deletes", shape.soft_deletes)
         .with("applies_truncates", shape.applies_truncates)
@@ -233,6 +237,9 @@ async fn side_by_side(
 
 async fn differences(check: &Script) -> Result<Vec<Difference>> {
     let mut differences = Vec::new();
+    if !check.has_rows(&format!("({})", check.template.fill(include_str!("../../sql/verify/agreement.sql")))).await? {
+        return Ok(differences);
+    }
     for batch in check.run(&check.template.fill(include_str!("../../sql/verify/differences.sql"))).await? {
         let (kinds, examples) = (types::to_text(batch.column(0))?, types::to_text(batch.column(2))?);
         let counts = batch.column(1).as_primitive::<Int64Type>().values().iter().enumerate();

@@ -11,7 +11,7 @@ use crate::Result;
 use crate::change::columns::{self, folded};
 use crate::config::TableConfig;
 use crate::format::typing::Evidence;
-use crate::lake::{Draft, Table};
+use crate::lake::{Draft, Overtaken, Table};
 
 const PROPERTY: &str = "silt.raw";
 /// The highest `_arrival` ever given out, in a counter so that a RESTORE cannot make one repeat.
@@ -62,6 +62,13 @@ impl RawState {
         let mut draft = raw.draft()?;
         Self { must_scrub: false, ..Self::of(raw)? }.save(&mut draft)?;
         draft.commit("SET TBLPROPERTIES").map(drop)
+    }
+
+    /// Lets a long job on raw go on if the runs that overtook it have only added events, in the same columns.
+    pub fn check_only_appended(Overtaken { base, latest, contested }: &Overtaken) -> Result<()> {
+        let (was, now) = (Self::of(base)?, Self::of(latest)?);
+        let is_alike = was.edition == now.edition && was.key == now.key && base.schema() == latest.schema();
+        if is_alike && contested.is_empty() { Ok(()) } else { Err(latest.lost_race()) }
     }
 
     /// The key's columns under their stored names, once the table has them all.

@@ -19,6 +19,8 @@ const OPEN_AHEAD_BYTES_MAX: u64 = 32 << 20;
 /// A backlog is committed in batches, each of which ends with the file that reaches one of these.
 const BATCH_FILES: usize = sized(10_000, 40);
 const BATCH_BYTES: u64 = 2 << 30;
+/// Each batch looks through the whole listing, so a very long one is read in no more than this many.
+const BATCHES_BY_FILES_MAX: usize = 4;
 
 /// What one batch of files is told of the others.
 #[derive(Default)]
@@ -98,7 +100,7 @@ impl Files {
         }
         let next_tails = lists_all_every.and_then(|_| Tails::after(&listing.files, tails.as_ref(), now_ms));
         let (store, mut plan) = (listing.store.clone(), changes::plan(&listing, &ledgers));
-        let (end, is_full) = end_of_batch(&plan, batching.stop_before);
+        let (end, is_full) = end_of_batch(&plan, listing.files.len(), batching.stop_before);
         for ledger in ledgers.iter_mut().flatten() {
             if end < plan.passes.len() { ledger.look_again() } else { ledger.set_tails(next_tails.clone()) }
         }
@@ -170,10 +172,10 @@ fn ledgers(raws: &[Option<&Table>], owner: Owner<'_>, listing: u64) -> Result<Ve
 }
 
 /// How many passes are in this batch, and whether it ends because it is full.
-fn end_of_batch(plan: &Plan, stop_before: Option<&str>) -> (usize, bool) {
+fn end_of_batch(plan: &Plan, listed: usize, stop_before: Option<&str>) -> (usize, bool) {
     let mut bytes = 0;
     for (place, pass) in plan.passes.iter().enumerate() {
-        let is_full = place >= BATCH_FILES || bytes >= BATCH_BYTES;
+        let is_full = place >= BATCH_FILES.max(listed / BATCHES_BY_FILES_MAX) || bytes >= BATCH_BYTES;
         // Tables with different bookmarks each have a pass over one file, and should end at the same one.
         if (is_full && plan.passes[place - 1].file.path != pass.file.path) || stop_before == Some(&pass.file.path) {
             return (place, is_full);

@@ -33,20 +33,45 @@ pub fn key_row(key: Json<'_>) -> Option<Json<'_>> {
 
 /// Calls `each` with every record, or what is wrong with it, and the line that it starts on.
 pub fn for_each_record(text: &[u8], first_line: u64, mut each: impl FnMut(u64, Result<Record<'_>>)) {
+    for_records_while(text, first_line, |line, record| {
+        each(line, record);
+        true
+    });
+}
+
+/// Where some records start: an offset in the text, and a line.
+pub type Start = (usize, u64);
+
+/// The same until `each` says `false`. Returns where the rest starts, if there is any.
+pub fn for_records_while(
+    text: &[u8],
+    first_line: u64,
+    mut each: impl FnMut(u64, Result<Record<'_>>) -> bool,
+) -> Option<Start> {
     let (mut values, mut keys) = (Tape::default(), Tape::default());
     let mut each = |line, record: Result<Record<'_>>| match record {
         Ok(Record { value: dump, .. }) if is_from_kcat(dump) => {
             let [key, payload] = ["key", "payload"].map(|name| dump.get(name).map_or("null".into(), Json::text));
             let value = values.parse(&payload).map_err(|fault| malformed(fault, &payload).at("`payload`"));
             let topic = dump.get("topic").map(Json::raw);
-            each(line, value.map(|value| Record { key: keys.parse(&key).ok().and_then(Json::some), value, topic }));
+            each(line, value.map(|value| Record { key: keys.parse(&key).ok().and_then(Json::some), value, topic }))
         }
         other => each(line, other),
     };
     let (mut rest, mut line) = (text, first_line);
-    while let Err(error) = simdutf8::compat::from_utf8(rest).map(|text| walk(text, line, &mut each)) {
-        let start = memchr::memrchr(b'\n', &rest[..error.valid_up_to()]).map_or(0, |newline| newline + 1);
-        line = walk(std::str::from_utf8(&rest[..start]).unwrap_or_default(), line, &mut each);
+    loop {
+        let (valid, start) = match simdutf8::compat::from_utf8(rest) {
+            Ok(valid) => (valid, rest.len()),
+            Err(error) => {
+                let start = memchr::memrchr(b'\n', &rest[..error.valid_up_to()]).map_or(0, |newline| newline + 1);
+                (std::str::from_utf8(&rest[..start]).unwrap_or_default(), start)
+            }
+        };
+        let left;
+        (left, line) = walk(valid, line, &mut each);
+        if left > 0 || start == rest.len() {
+            return (left > 0).then(|| (text.len() - rest.len() + start - left, line));
+        }
         each(line, Err(not_utf8("the text")));
         (rest, line) = (memchr(b'\n', &rest[start..]).map_or(&[][..], |end| &rest[start + end + 1..]), line + 1);
     }
@@ -60,8 +85,9 @@ fn is_from_kcat(record: Json<'_>) -> bool {
         && ["topic", "partition", "offset", "payload"].iter().all(|name| record.has(name))
 }
 
-/// Returns the line after the text.
-fn walk(mut text: &str, mut line: u64, each: &mut impl FnMut(u64, Result<Record<'_>>)) -> u64 {
+/// Returns how much of the text is left, and the line that it has come to.
+fn walk(mut text: &str, mut line: u64, each: &mut impl FnMut(u64, Result<Record<'_>>) -> bool) -> (usize, u64) {
+    let mut goes_on = true;
     let (mut values, mut keys) = (Tape::default(), Tape::default());
     let newlines = |text: &str| memchr_iter(b'\n', text.as_bytes()).count() as u64;
     loop {
@@ -69,13 +95,13 @@ fn walk(mut text: &str, mut line: u64, each: &mut impl FnMut(u64, Result<Record<
         let gap = text.bytes().take_while(|byte| b" \t\r\n[],".contains(byte));
         let (skipped, lines) = gap.fold((0, 0), |(bytes, lines), byte| (bytes + 1, lines + u64::from(byte == b'\n')));
         (text, line) = (&text[skipped..], line + lines);
-        if text.is_empty() {
-            return line;
+        if text.is_empty() || !goes_on {
+            return (text.len(), line);
         }
         let this_line = || text.split('\n').next().unwrap_or_default();
         let fault = match values.parse_prefix(text) {
             Ok((value, end, inside)) if !is_key(&text[end..]) => {
-                each(line, Ok(Record { key: None, value, topic: None }));
+                goes_on = each(line, Ok(Record { key: None, value, topic: None }));
                 (line, text) = (line + inside, &text[end..]);
                 continue;
             }
@@ -90,7 +116,7 @@ fn walk(mut text: &str, mut line: u64, each: &mut impl FnMut(u64, Result<Record<
                     value,
                     topic: None,
                 });
-                each(line, record.map_err(|fault| malformed(fault, value)));
+                goes_on = each(line, record.map_err(|fault| malformed(fault, value)));
                 this_line().len()
             }
             (.., fault) => {

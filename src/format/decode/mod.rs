@@ -30,15 +30,24 @@ use crate::{Error, Result};
 
 /// A bad record becomes a reject. An error means that the whole input cannot be read.
 pub fn decode(chunk: &Chunk, format: &Format, source: &SourceConfig, routes: &[Route<'_>]) -> Result<Decoded> {
-    let decoder = Decoder { chunk, format, source, routes };
-    let mut decoded = decoder.decode().map_err(|error| decoder.with_likeness(error))?;
-    if let Some(first) = decoded.rejects.first_mut().filter(|_| decoded.changes.is_empty()) {
-        first.error = decoder.with_likeness(first.error.clone());
-    }
-    if format.connect_decimals {
-        decoded.changes.iter_mut().for_each(|(_, changes)| connect::find_variable_decimals(changes));
-    }
-    Ok(decoded)
+    Decoder { chunk, format, source, routes, may_stop_early: false }.run()
+}
+
+/// The same, but it stops early in JSON whose records have thousands of different fields among them, since each row
+/// takes room in every column. The records that are left are moved to another chunk.
+pub fn decode_some(
+    chunk: &mut Chunk,
+    format: &Format,
+    source: &SourceConfig,
+    routes: &[Route<'_>],
+) -> Result<(Decoded, Option<Chunk>)> {
+    let may_stop_early = matches!(chunk.body, Body::Json(_));
+    let decoded = Decoder { chunk, format, source, routes, may_stop_early }.run()?;
+    let (Some((offset, first_line)), Body::Json(text)) = (decoded.rest, &mut chunk.body) else {
+        return Ok((decoded, None));
+    };
+    let (body, input, tables) = (Body::Json(text.split_off(offset)), chunk.input.clone(), chunk.tables.clone());
+    Ok((decoded, Some(Chunk { input, first_line, body, tables, size: 0 })))
 }
 
 struct Decoder<'a> {
@@ -46,9 +55,21 @@ struct Decoder<'a> {
     format: &'a Format,
     source: &'a SourceConfig,
     routes: &'a [Route<'a>],
+    may_stop_early: bool,
 }
 
 impl Decoder<'_> {
+    fn run(&self) -> Result<Decoded> {
+        let mut decoded = self.decode().map_err(|error| self.with_likeness(error))?;
+        if let Some(first) = decoded.rejects.first_mut().filter(|_| decoded.changes.is_empty()) {
+            first.error = self.with_likeness(first.error.clone());
+        }
+        if self.format.connect_decimals {
+            decoded.changes.iter_mut().for_each(|(_, changes)| connect::find_variable_decimals(changes));
+        }
+        Ok(decoded)
+    }
+
     fn decode(&self) -> Result<Decoded> {
         match &self.chunk.body {
             Body::Json(text) => self.json(text),
@@ -89,7 +110,7 @@ impl Decoder<'_> {
         let SourceConfig { op, select, position, .. } = self.source;
         let is_upserts = op.is_none() && select.is_none() && position.is_none();
         let has_key = |key: &Json<'_>| is_upserts && self.routes.iter().all(|route| route.has_key_in(*key));
-        json::for_each_record(text, self.chunk.first_line, |line, record| {
+        let rest = json::for_records_while(text, self.chunk.first_line, |line, record| {
             let pushed = record.and_then(|record| match record.value {
                 // A whole table that said nothing would delete every row.
                 _ if record.is_tombstone() && !self.source.has_whole_files() => {
@@ -107,13 +128,14 @@ impl Decoder<'_> {
                 _ => Err(Error::input("the record is not a JSON object").hint("write one object for each row")),
             });
             rejects.extend(pushed.err().map(|error| Reject { line, error, table: None }));
+            !(self.may_stop_early && frame.is_full())
         });
         let mut decoded = self.flat(frame.finish(|name| declared.get(name).cloned())?, rejects)?;
         for (_, changes) in &mut decoded.changes {
             changes.alterations.extend(declared.defaults(&changes.frame));
         }
         tombstones.add_to(&mut decoded, &self.chunk.tables);
-        Ok(decoded)
+        Ok(Decoded { rest, ..decoded })
     }
 
     fn envelopes(&self, text: &[u8], mut feed: Box<dyn Envelopes>, declared: &Declared) -> Result<Decoded> {
@@ -121,7 +143,7 @@ impl Decoder<'_> {
         let mut collector = Collector::new(self.routes, &self.chunk.tables);
         // Input from Kafka is named `topic/partition`.
         let topic = self.source.topics.as_ref().and_then(|_| Some(self.chunk.input.name.rsplit_once('/')?.0));
-        json::for_each_record(text, self.chunk.first_line, |line, record| {
+        let rest = json::for_records_while(text, self.chunk.first_line, |line, record| {
             collector.line = line;
             let read = record.and_then(|record| {
                 let record = Record { topic: record.topic.or(topic), ..record };
@@ -131,9 +153,10 @@ impl Decoder<'_> {
                 }
             });
             read.unwrap_or_else(|error| collector.reject(None, error));
+            !(self.may_stop_early && collector.is_full)
         });
         feed.finish(&mut collector)?;
-        collector.finish(&feed.context())
+        Ok(Decoded { rest, ..collector.finish(&feed.context())? })
     }
 
     fn batch(&self, batch: &RecordBatch) -> Result<Decoded> {

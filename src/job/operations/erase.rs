@@ -1,5 +1,6 @@
 //! Erasing keys from every table, file and log.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::array::{AsArray, RecordBatch};
@@ -11,7 +12,7 @@ use crate::change::columns::ARRIVAL;
 use crate::config::TableConfig;
 use crate::ingest::erased::{self, Erased};
 use crate::ingest::quarantine;
-use crate::lake::{self, DataFile, Layer, Table};
+use crate::lake::{self, DataFile, Draft, Layer, Table};
 use crate::merge::{Shape, expire};
 use crate::raw::{RawState, Settings};
 use crate::{Error, Project, Report, Result};
@@ -65,7 +66,7 @@ impl Project {
     /// Returns raw after the commit, its key, how many events went, and whether the hashes are secret.
     fn commit_erasure(&self, table: &TableConfig, values: &[String]) -> Result<(Table, SchemaRef, usize, bool)> {
         let (raw, source) = (self.lake.open(Layer::Raw, &table.name)?, self.config.source_of(table));
-        let mut state = RawState::of(&raw)?;
+        let state = RawState::of(&raw)?;
         let Some(shape) = Shape::of(table, source, Layer::Current, &raw, &state)? else {
             return Err(Error::stopped("the table has no key, or no events yet")
                 .hint("name its `key` and run `silt sync`, then erase"));
@@ -77,21 +78,49 @@ impl Project {
         // First, since after the commit `maintain` may finish the erasure, and it does not know the keys.
         self.forget_rejects(table, &key, values)?;
         let mut draft = raw.draft()?.keyed_by(&shape.key_names);
-        let mut erased = Erased::of(&raw, &shape.key_names)?;
-        erased.add(&keys, &mut draft)?;
+        let memory_bytes = self.config.memory_bytes();
+        let mut erasure =
+            Erasure { shape: &shape, keys, memory_bytes, clean: HashSet::new(), heirs: Vec::new(), events: 0 };
+        let is_secret = erasure.apply(&raw, &mut draft)?;
+        let raw = draft.commit_catching_up("DELETE", |draft, overtaken| {
+            RawState::check_only_appended(overtaken)?;
+            erasure.apply(&overtaken.latest, draft).map(drop)
+        })?;
+        Ok((raw, key, erasure.events, is_secret))
+    }
+}
 
-        let heirs = expire::heirs(&raw, &shape, &keys)?;
+/// The work on raw, which goes on from where it was if other runs add events meanwhile.
+struct Erasure<'a> {
+    shape: &'a Shape,
+    keys: RecordBatch,
+    memory_bytes: usize,
+    /// The files that are known to have none of the keys.
+    clean: HashSet<String>,
+    /// The inserts that have been made whole.
+    heirs: Vec<RecordBatch>,
+    events: usize,
+}
+
+impl Erasure<'_> {
+    /// Says whether the keys' hashes are secret.
+    fn apply(&mut self, raw: &Table, draft: &mut Draft) -> Result<bool> {
+        let mut erased = Erased::of(raw, &self.shape.key_names)?;
+        erased.add(&self.keys, draft)?;
+        let mut heirs = expire::heirs(raw, self.shape, &self.keys, self.memory_bytes)?;
+        heirs.retain(|row| !self.heirs.contains(row));
         let replaced: Vec<i64> = heirs.iter().map(|row| Ok(arrivals(row)?[0])).collect::<Result<_>>()?;
-        let (mut holders, mut events) = (Vec::new(), 0);
-        for file in raw.files() {
-            let count = count_erased(&raw, &file, &key, &erased)?;
+        let mut holders = Vec::new();
+        for file in draft.files() {
+            let is_clean = self.clean.contains(file.name());
+            let count = if is_clean { 0 } else { count_erased(draft, &file, self.keys.schema_ref(), &erased)? };
             let stats = file.stats();
             let holds =
                 |&at: &i64| stats.may_have_integer_from(ARRIVAL, at) && stats.may_have_integer_up_to(ARRIVAL, at);
             if count > 0 || replaced.iter().any(holds) {
                 holders.push(file);
             }
-            events += count;
+            self.events += count;
         }
         raw.sort_by_age(&mut holders);
         draft.transform(&holders, raw.schema(), raw.schema(), |rows| {
@@ -101,10 +130,11 @@ impl Project {
         let mut writer = draft.writer(raw.schema().clone());
         heirs.iter().try_for_each(|row| writer.write(row))?;
         draft.add(writer.finish()?);
+        self.heirs.extend(heirs);
+        self.clean = draft.files().iter().map(|file| file.name().to_owned()).collect();
 
-        (state.edition, state.must_scrub) = (raw.next_version(), true);
-        state.save(&mut draft)?;
-        Ok((draft.commit("DELETE")?, key, events, erased.is_secret()))
+        RawState { edition: raw.next_version(), must_scrub: true, ..RawState::of(raw)? }.save(draft)?;
+        Ok(erased.is_secret())
     }
 }
 

@@ -12,7 +12,7 @@ use crate::format::Format;
 use crate::ingest::quarantine;
 use crate::job::derived_layers;
 use crate::lake::{self, Layer, Table};
-use crate::manifest::{Entry, Failure, Manifest};
+use crate::manifest::{Entry, Failure, Manifest, Run};
 use crate::merge::{Applied, expire};
 use crate::raw::{self, RawState, Settings, drift};
 use crate::source::live;
@@ -71,13 +71,19 @@ impl Project {
     pub(crate) fn status(&self, max_age: Option<Duration>) -> Result<Vec<TableStatus>> {
         let mut statuses = Vec::new();
         for source in self.config.sources.values() {
-            let manifest = Manifest::load(&self.lake, &source.name)?;
+            let (dead, manifest) = (Run::dead(&self.lake, &source.name)?, Manifest::load(&self.lake, &source.name)?);
             let project = self.with_found_in(&manifest, source);
             let (tables, lags): (Vec<_>, _) =
                 (project.tables_of(source).collect(), project.source_lags(source, &manifest));
             statuses.par_extend(tables.into_par_iter().map(|table| {
                 let entry = manifest.tables.get(&table.name).cloned().unwrap_or_default();
-                project.judged(table, &entry, lags.get(table.name.as_str()), max_age)
+                let mut status = project.judged(table, &entry, lags.get(table.name.as_str()), max_age);
+                if let (None, Some(death)) =
+                    (&status.error, dead.iter().find_map(|run| run.failure_of(&table.name, &entry)))
+                {
+                    (status.state, status.error) = (State::Stopped, Some(death));
+                }
+                status
             }));
             let clashes = manifest.clashes(&project.config, source).into_iter().filter(|_| self.searches(source));
             statuses.extend(clashes.map(|(origin, error)| TableStatus::stopped(origin, &error)));

@@ -10,11 +10,12 @@ mod segment;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, MutexGuard, PoisonError};
 
 use rayon::prelude::*;
 
-use self::segment::{Covered, Segment, Shelf};
+use self::segment::{Covered, Search, Segment, Shelf};
 use super::deletion_vector::Unread;
 use super::store::Store;
 use super::{DataFile, Fragment, Table, sized};
@@ -29,8 +30,13 @@ const BUILD_ROWS_MAX: u64 = sized(1 << 22, 32) as u64;
 const MERGED_ROWS_MAX: u64 = 1 << 30;
 /// Segments of about one size are merged once one key could be in this many.
 const MERGE_FROM_SEGMENTS: usize = sized(8, 4);
+/// A segment whose files were never committed is kept this long, in case they still will be.
+const STAGED_FOR_MS: i64 = 3_600_000;
 /// Up to this many files of deletion vectors are read while the keys are still being looked for.
 const EARLY_VECTOR_FILES_MAX: usize = 32;
+
+/// A few keys can have any number of rows in raw or history, so those are found this many at a time.
+const HITS_MAX: usize = sized(1 << 21, 24);
 
 /// The live rows of one file that have one of the keys.
 pub struct Found {
@@ -52,6 +58,19 @@ impl Found {
 /// A row and the place of its key.
 type Hit = (u32, u32);
 
+/// Lets a search stop once it has found more rows than its caller will hold.
+struct Limit {
+    found: AtomicUsize,
+    max: usize,
+}
+
+impl Limit {
+    /// Says whether the search should go on.
+    fn allows(&self, more: usize) -> bool {
+        self.found.fetch_add(more, Ordering::Relaxed) + more <= self.max
+    }
+}
+
 pub struct Index<'a> {
     table: &'a Table,
     key: &'a Key,
@@ -70,12 +89,33 @@ impl<'a> Index<'a> {
 
     /// Finds keys in some of the table's files. `prints` are sorted and distinct.
     pub fn locate(&self, prints: &[Print], files: &[Arc<DataFile>]) -> Result<Vec<Found>> {
-        if prints.is_empty() {
-            return Ok(Vec::new());
+        self.locate_up_to(usize::MAX, prints, files).map(Option::unwrap_or_default)
+    }
+
+    /// The same for keys that may have very many rows, which are given to `each` a few files at a time.
+    pub fn locate_in_parts(
+        &self,
+        prints: &[Print],
+        files: &[Arc<DataFile>],
+        each: &mut dyn FnMut(Vec<Found>) -> Result<()>,
+    ) -> Result<()> {
+        match self.locate_up_to(if files.len() > 1 { HITS_MAX } else { usize::MAX }, prints, files)? {
+            Some(found) => each(found),
+            None => files.chunks(files.len().div_ceil(4)).try_for_each(|part| self.locate_in_parts(prints, part, each)),
         }
+    }
+
+    fn locate_up_to(&self, max: usize, prints: &[Print], files: &[Arc<DataFile>]) -> Result<Option<Vec<Found>>> {
+        if prints.is_empty() {
+            return Ok(Some(Vec::new()));
+        }
+        let limit = Limit { found: AtomicUsize::new(0), max };
         let vectors = Some(Unread::of(self.table, files));
         let early = vectors.filter(|vectors| vectors.are_few(prints.len().min(EARLY_VECTOR_FILES_MAX)));
-        let (hits, read) = rayon::join(|| self.hits(prints, files), || early.map_or(Ok(()), Unread::read));
+        let (hits, read) = rayon::join(|| self.hits(prints, files, &limit), || early.map_or(Ok(()), Unread::read));
+        if hits.is_ok() && !limit.allows(0) {
+            return Ok(None);
+        }
         let hits: Vec<_> = files.iter().zip(read.and(hits)?).filter(|(_, hits)| !hits.is_empty()).collect();
         Unread::of(self.table, hits.iter().map(|(file, _)| *file)).read()?;
         let live = hits.into_par_iter().map(|(file, mut hits)| {
@@ -86,17 +126,19 @@ impl<'a> Index<'a> {
             let (rows, keys) = hits.into_iter().filter(|(row, _)| !dead.contains(*row)).unzip();
             Ok(Found { file: file.clone(), rows, keys })
         });
-        Ok(live.collect::<Result<Vec<_>>>()?.into_iter().filter(|found| !found.rows.is_empty()).collect())
+        Ok(Some(live.collect::<Result<Vec<_>>>()?.into_iter().filter(|found| !found.rows.is_empty()).collect()))
     }
 
     /// For each file, the rows that have one of the keys, dead rows included.
-    fn hits(&self, prints: &[Print], files: &[Arc<DataFile>]) -> Result<Vec<Vec<Hit>>> {
+    fn hits(&self, prints: &[Print], files: &[Arc<DataFile>], limit: &Limit) -> Result<Vec<Vec<Hit>>> {
         let (covered, opened) = rayon::join(|| self.cover(files), || self.open_newest(files));
         let (segments, loose) = opened.and(covered)?;
-        let look_up = |segment: &Segment| {
-            self.dropping_if_lost(std::slice::from_ref(segment), segment.look_up(self.table, prints))
-        };
         let places: HashMap<&str, usize> = files.iter().enumerate().map(|(place, file)| (file.name(), place)).collect();
+        let look_up = |segment: &Segment| {
+            let wanted = segment.file_names().map(|name| places.contains_key(name)).collect();
+            let search = Search { prints, wanted, limit };
+            self.dropping_if_lost(std::slice::from_ref(segment), segment.look_up(self.table, &search))
+        };
         let mut hits: Vec<Vec<Hit>> = vec![Vec::new(); files.len()];
         let (indexed, scanned) =
             rayon::join(|| segments.par_iter().map(look_up).collect::<Result<Vec<_>>>(), || self.scan(prints, &loose));
@@ -160,6 +202,7 @@ impl<'a> Index<'a> {
             return Ok((Vec::new(), files.to_vec()));
         }
         let mut segments = self.segments(&self.shelf(), self.may_write)?;
+        self.drop_spent(&mut segments)?;
         let shared =
             self.table.private_index.as_ref().map(|_| self.segments(&self.shelf_in(self.table.store()), false));
         let shared = shared.transpose()?.unwrap_or_default();
@@ -264,13 +307,25 @@ impl<'a> Index<'a> {
         Segment::write(&self.shelf(), covered, std::iter::once(Ok(entries)))
     }
 
-    /// Drops segments whose files are gone, and merges those of one size, so that a probe reads only a few.
+    /// Leaves out the segments that have none of the table's files, and deletes those that no other run can need.
+    fn drop_spent(&self, segments: &mut Vec<Segment>) -> Result<()> {
+        let mut others: Vec<_> =
+            segments.extract_if(.., |own| !own.file_names().any(|name| self.is_live(name))).collect();
+        // A rebuild's files and the table's each have segments while it runs.
+        let removed: HashSet<&str> = self.table.removed.iter().map(|remove| remove.path.as_str()).collect();
+        others.retain(|segment| {
+            let is_old = self.table.lake.now_ms().saturating_sub(segment.written_ms) > STAGED_FOR_MS;
+            self.may_write
+                && !self.table.is_draft
+                && (is_old || segment.file_names().any(|name| removed.contains(name)))
+        });
+        self.delete(&others)
+    }
+
+    /// Merges the segments of one size, so that a probe reads only a few.
     fn tidy(&self, segments: Vec<Segment>) -> Result<Vec<Segment>> {
-        let (kept, spent): (Vec<_>, Vec<_>) =
-            segments.into_iter().partition(|segment| segment.file_names().any(|name| self.is_live(name)));
-        self.delete(&spent)?;
         let mut classes: BTreeMap<u32, Vec<Segment>> = BTreeMap::new();
-        kept.into_iter().for_each(|segment| {
+        segments.into_iter().for_each(|segment| {
             classes.entry(segment.rows().max(1).ilog(MERGE_FROM_SEGMENTS as u64)).or_default().push(segment)
         });
         let merged = classes.into_values().map(|class| {

@@ -11,8 +11,8 @@ use std::ops::{Range, RangeInclusive};
 use bytes::Bytes;
 use rayon::prelude::*;
 
-use super::Hit;
 use super::block::{Block, top};
+use super::{Hit, Limit};
 use crate::change::key::{self, Print};
 use crate::lake::store::{Blob, Entry, Store};
 use crate::lake::{Table, sized};
@@ -61,8 +61,17 @@ impl Covered {
     }
 }
 
+pub struct Search<'a> {
+    /// Sorted.
+    pub prints: &'a [Print],
+    /// For each file that the segment covers, whether its rows count.
+    pub wanted: Vec<bool>,
+    pub(super) limit: &'a Limit,
+}
+
 pub struct Segment {
     path: String,
+    pub written_ms: i64,
     /// Kept open, so that on a local disk another run's clean-up cannot take it away.
     blob: Box<dyn Blob>,
     covered: Covered,
@@ -90,7 +99,8 @@ impl Segment {
             false => shelf.store.open(&entry.path)?,
         };
         let trailer = blob.read(start..entry.size)?;
-        Ok(Self::with_trailer(entry.path.clone(), blob, rows, &trailer))
+        let segment = Self::with_trailer(entry.path.clone(), blob, rows, &trailer);
+        Ok(segment.map(|segment| Self { written_ms: entry.modified_ms, ..segment }))
     }
 
     fn with_trailer(path: String, blob: Box<dyn Blob>, rows: u64, trailer: &Bytes) -> Option<Self> {
@@ -104,7 +114,7 @@ impl Segment {
             offsets[block + 1] = offsets[block] + u64::from(u16::from_le_bytes(*length));
         }
         let covered = Covered::new(serde_json::from_slice(files).ok()?);
-        Some(Self { path, blob, covered, fences: trailer.slice_ref(fences), offsets })
+        Some(Self { path, written_ms: i64::MAX, blob, covered, fences: trailer.slice_ref(fences), offsets })
     }
 
     /// `portions` are sorted within and between themselves, and have one entry for each covered row.
@@ -258,8 +268,9 @@ impl Segment {
         fence(block)..=fence(block + 1)
     }
 
-    /// For each covered file, the rows that have one of these sorted prints.
-    pub fn look_up(&self, table: &Table, prints: &[Print]) -> Result<Vec<(String, Vec<Hit>)>> {
+    /// For each covered file, the rows that have one of the prints.
+    pub fn look_up(&self, table: &Table, search: &Search<'_>) -> Result<Vec<(String, Vec<Hit>)>> {
+        let prints = search.prints;
         // Runs of blocks, each with the range of prints to look for in it.
         let mut runs: Vec<(Range<usize>, Range<usize>)> = Vec::new();
         let mut first = 0;
@@ -272,19 +283,29 @@ impl Segment {
             match runs.last_mut() {
                 _ if blocks.is_empty() => {}
                 Some((run, places))
-                    if blocks.start <= run.end + GAP_BLOCKS_MAX && blocks.end - run.start <= RUN_BLOCKS_MAX =>
+                    if (run.start..=run.end + GAP_BLOCKS_MAX).contains(&blocks.start)
+                        && blocks.end - run.start <= RUN_BLOCKS_MAX =>
                 {
                     (run.end, places.end) = (blocks.end, place + 1);
                 }
-                _ => runs.push((blocks, place..place + 1)),
+                // One key may fill any number of blocks.
+                _ => runs.extend(
+                    blocks
+                        .clone()
+                        .step_by(RUN_BLOCKS_MAX)
+                        .map(|first| (first..blocks.end.min(first + RUN_BLOCKS_MAX), place..place + 1)),
+                ),
             }
         }
         let runs_per_request = if table.store().is_remote() { 256 } else { 1 };
         let no_hits = || vec![Vec::new(); self.covered.files.len()];
         let searched = runs.par_chunks(runs_per_request).try_fold(no_hits, |mut hits: Vec<Vec<Hit>>, runs| {
+            if !search.limit.allows(0) {
+                return Ok(hits);
+            }
             let ranges: Vec<_> = runs.iter().map(|(blocks, _)| self.bytes_of(blocks.clone())).collect();
             for ((blocks, places), bytes) in runs.iter().zip(self.blob.read_many(&ranges)?) {
-                self.search(blocks.clone(), &bytes, prints, places.clone(), &mut hits)?;
+                search.limit.allows(self.search(blocks.clone(), &bytes, search, places.clone(), &mut hits)?);
             }
             Ok(hits)
         });
@@ -292,15 +313,16 @@ impl Segment {
         Ok(searched.collect::<Result<Vec<_>>>()?.into_iter().flat_map(named).collect())
     }
 
-    /// Looks for the prints at some places in a run of blocks, which are in `bytes`.
+    /// Looks for the prints at some places in a run of blocks, which are in `bytes`. Counts its hits.
     fn search(
         &self,
         blocks: Range<usize>,
         bytes: &[u8],
-        prints: &[Print],
+        Search { prints, wanted, .. }: &Search<'_>,
         mut places: Range<usize>,
         hits: &mut [Vec<Hit>],
-    ) -> Result<()> {
+    ) -> Result<usize> {
+        let mut count = 0;
         for block in blocks.clone() {
             let span = self.span_of(block);
             places.start += gallop(&prints[places.clone()], |&print| top(print) < *span.start());
@@ -313,12 +335,15 @@ impl Segment {
                 at = block.seek(at, prints[place]);
                 let same = block.entries_from(at).map(key::split).take_while(|(print, _)| *print == prints[place]);
                 for (file, row) in same.map(|(_, number)| self.covered.resolve(number)) {
-                    hits[file].push((row, place as u32));
+                    if wanted[file] {
+                        hits[file].push((row, place as u32));
+                        count += 1;
+                    }
                     at += 1;
                 }
             }
         }
-        Ok(())
+        Ok(count)
     }
 }
 

@@ -41,9 +41,12 @@ pub struct Add {
 /// Other writers' tags are passed over.
 #[derive(Clone, Debug, Deserialize, Serialize, PartialEq, Eq)]
 pub struct Tags {
-    /// XXH3 of the whole file, in hexadecimal.
-    #[serde(rename = "silt.checksum", skip_serializing_if = "Option::is_none")]
-    pub checksum: Option<String>,
+    /// The length of the file's footer, and its CRC-32 in hexadecimal.
+    #[serde(rename = "silt.footer", skip_serializing_if = "Option::is_none")]
+    pub footer: Option<String>,
+    /// About how many bytes its rows take in memory.
+    #[serde(rename = "silt.memory", skip_serializing_if = "Option::is_none")]
+    pub memory: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]

@@ -4,12 +4,14 @@ use std::fs::{self, File};
 use std::io::{self, BufWriter, Read, Seek, Write};
 use std::ops::Range;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
 use rayon::prelude::*;
+use rustix::buffer::spare_capacity;
+use rustix::io::{pread, retry_on_intr};
 
 use super::{Blob, Entry, Store, Upload, Version};
 use crate::{Error, ErrorKind, Result};
@@ -159,6 +161,27 @@ impl Store for Local {
         }
     }
 
+    fn put_locked(&self, path: &str, content: &[u8]) -> Result<Option<File>> {
+        let staged = self.stage(path)?;
+        let mut file = staged.file.get_ref().try_clone()?;
+        if file.try_lock().is_err() {
+            return Ok(None);
+        }
+        // Even on a full disk there is usually room for a name.
+        let _ = file.write_all(content);
+        fs::rename(&staged.temporary, &staged.target).map_err(failed("write", &staged.target))?;
+        Ok(Some(file))
+    }
+
+    fn is_abandoned(&self, path: &str) -> Option<bool> {
+        let Ok(file) = File::open(self.root.join(path)) else { return Some(false) };
+        match file.try_lock_shared() {
+            Ok(()) => Some(file.metadata().is_ok_and(|found| found.nlink() > 0)),
+            Err(fs::TryLockError::WouldBlock) => Some(false),
+            Err(fs::TryLockError::Error(_)) => None,
+        }
+    }
+
     fn duplicate(&self, from: &str, to: &str) -> Result<()> {
         let (source, target) = (self.root.join(from), self.root.join(to));
         match in_folder(&target, &|| fs::hard_link(&source, &target)) {
@@ -187,8 +210,17 @@ struct OpenFile {
 
 impl Blob for OpenFile {
     fn read(&self, range: Range<u64>) -> Result<Bytes> {
-        let mut buffer = vec![0; range.end.saturating_sub(range.start) as usize];
-        self.file.read_exact_at(&mut buffer, range.start).map_err(failed("read", &self.place))?;
+        // Unlike the standard library's, this call fills memory that has not been zeroed first.
+        let length = range.end.saturating_sub(range.start) as usize;
+        let mut buffer = Vec::with_capacity(length);
+        while buffer.len() < length {
+            let offset = range.start + buffer.len() as u64;
+            let read = retry_on_intr(|| pread(&self.file, spare_capacity(&mut buffer), offset));
+            if read.map_err(|error| failed("read", &self.place)(error.into()))? == 0 {
+                return Err(failed("read", &self.place)(io::ErrorKind::UnexpectedEof.into()));
+            }
+        }
+        buffer.truncate(length);
         Ok(buffer.into())
     }
 }

@@ -10,6 +10,7 @@ mod remote;
 mod scratch;
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::io::{Read, Write};
 use std::ops::Range;
 use std::path::Path;
@@ -66,6 +67,17 @@ pub trait Store: Send + Sync {
     fn duplicate(&self, from: &str, to: &str) -> Result<()>;
     /// A file that is already gone is no error.
     fn delete(&self, paths: &[String]) -> Result<()>;
+
+    /// Writes a file that need not outlast a power cut, and locks it until the result is dropped or the process ends.
+    /// `None` if the store has no locks, and then it writes nothing.
+    fn put_locked(&self, _path: &str, _content: &[u8]) -> Result<Option<File>> {
+        Ok(None)
+    }
+
+    /// Whether such a file is still there with its lock gone. `None` if the store has no locks.
+    fn is_abandoned(&self, _path: &str) -> Option<bool> {
+        None
+    }
 
     fn put(&self, path: &str, content: &[u8]) -> Result<()> {
         let mut upload = self.create(path)?;

@@ -40,9 +40,11 @@ pub struct Table {
     pub(super) counters: BTreeMap<String, Transaction>,
     pub(super) checkpoint: Option<Checkpoint>,
     /// What has happened since that checkpoint.
-    removed: Vec<Remove>,
+    pub(super) removed: Vec<Remove>,
     log_bytes: usize,
     committed_ms: Option<i64>,
+    /// It is what a draft would become, and so not yet what other runs see.
+    pub(super) is_draft: bool,
     /// Where new index segments go, if not beside the data.
     pub(super) private_index: Option<Arc<dyn Store>>,
     /// The files that a probe has found in the key index since the table was opened.
@@ -65,6 +67,7 @@ impl Table {
             removed: Vec::new(),
             log_bytes: 0,
             committed_ms: None,
+            is_draft: false,
             private_index: None,
             indexed: Arc::default(),
         }
@@ -196,6 +199,15 @@ impl Table {
         self.files.contains_key(file.name())
     }
 
+    /// Whether it has this file with the same deletion vector.
+    pub(super) fn has_as_it_is(&self, file: &DataFile) -> bool {
+        self.files.get(file.name()).is_some_and(|own| own.add.deletion_vector == file.add.deletion_vector)
+    }
+
+    pub(super) fn files_not_in(&self, other: &Self) -> Vec<Arc<DataFile>> {
+        self.files_where(|file| !other.has_as_it_is(file))
+    }
+
     /// Physical rows in a file, dead ones included.
     pub fn rows_in(&self, file: &DataFile) -> Result<u64> {
         file.stats().rows().map_or_else(|| Ok(file.parquet(self)?.rows()), Ok)
@@ -265,6 +277,11 @@ impl Table {
 
     pub fn draft(&self) -> Result<Draft> {
         self.check_writable().map(|()| Draft::new(self))
+    }
+
+    pub fn lost_race(&self) -> Error {
+        Error::new(ErrorKind::Conflict, format!("{}: other runs kept committing first", self.locate()))
+            .hint("run again")
     }
 
     pub(super) fn check_writable(&self) -> Result<()> {

@@ -3,7 +3,8 @@
 use super::model::{self, Change, Tables};
 use super::scenario::Scenario;
 use crate::change::Op;
-use crate::merge::fold::{self, Event, Log, Repeats, RowId};
+use crate::merge::fold::{self, Event, Log, Pass, Replay, RowId};
+use crate::merge::repeats::{self, Identities};
 
 struct InMemory {
     changes: Vec<(Change, String, Vec<bool>, Option<i64>)>,
@@ -52,8 +53,13 @@ fn the_fold_equals_a_plain_replay() {
 
         let mut order: Vec<RowId> = (0..log.changes.len() as RowId).collect();
         fold::sort(&log, &mut order);
-        Repeats::suspect(&log, &order).remove(&log, &mut order);
-        let folded = fold::replay(&log, &order, &[], Some(if rules.tracks_big { &[0, 1] } else { &[0] }));
+        let (suspects, mut identities) = (repeats::suspects(&log, &order), Identities::default());
+        suspects.iter().for_each(|&id| identities.step(&log, id));
+        let repeats = identities.repeats(&suspects);
+        order.retain(|id| !repeats.contains(id));
+        let mut replay = Replay::new(&log, &order, &[], Some(if rules.tracks_big { &[0, 1] } else { &[0] }));
+        order.iter().for_each(|&id| replay.step(&log, id));
+        let folded = replay.finish();
 
         let row = |values| {
             [0, 1].map(|column| log.changes[folded.source(values, column)? as usize].0.values[column].clone()?)

@@ -6,7 +6,6 @@ use std::time::Duration;
 use arrow::datatypes::SchemaRef;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::physical_plan::execute_stream;
 use datafusion::prelude::SessionContext;
 use datafusion::sql::parser::Statement as Planned;
 use datafusion::sql::sqlparser::ast::{Reset, ResetStatement, Set, Statement};
@@ -120,9 +119,7 @@ impl Session {
                     let error = Error::input(format!("a client can have only {OPEN_RESULTS_MAX} results open at once"));
                     refusal("54000", error.hint("read or close some, or send fewer statements at a time"))
                 })?;
-                let state = self.context.state();
-                let physical = state.create_physical_plan(&plan).await.map_err(failure)?;
-                let batches = execute_stream(physical, Arc::new((&state).into())).map_err(failure)?;
+                let batches = statement::execute(self.context.state(), &plan).await.map_err(failure)?;
                 let schema = promised.unwrap_or_else(|| plan.schema().inner().clone());
                 Response::Query(rows::encode(batches, schema, format, permit)?)
             }
