@@ -10,6 +10,7 @@ use crate::change::number;
 pub const DEPTH_MAX: usize = 128;
 /// A value takes 16 bytes on the tape, and as few as 2 in the text.
 const VALUES_MAX: usize = 30_000_000;
+const HEAD_BYTES_MIN: u32 = 512;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Type {
@@ -41,19 +42,43 @@ pub struct Fault {
 
 /// Reused from record to record.
 #[derive(Default)]
-pub struct Tape(Vec<Node>);
+pub struct Tape {
+    nodes: Vec<Node>,
+    /// An earlier record up to the end of its first field, if that is long, and how many nodes and newlines that has.
+    /// Kafka Connect starts every record with the same schema, which is most of its text.
+    head: (String, usize, u64),
+}
 
 impl Tape {
     /// Parses the value at the start of `text`, and says where it ends and how many newlines it holds.
     pub fn parse_prefix<'a>(&'a mut self, text: &'a str) -> Result<(Json<'a>, usize, u64), Fault> {
-        self.0.clear();
         if u32::try_from(text.len()).is_err() {
             return Err(Fault { offset: 0, reason: "the text is over 4 GiB" });
         }
-        let mut parser = Parser { text: text.as_bytes(), nodes: std::mem::take(&mut self.0), newlines: 0 };
-        let end = parser.value(0, 0);
-        self.0 = parser.nodes;
-        Ok((Json { text, nodes: &self.0 }, end?, parser.newlines))
+        let (head, head_nodes, newlines) = &mut self.head;
+        if !text.starts_with(head.as_str()) {
+            (*head_nodes, *newlines) = (0, 0);
+            head.clear();
+        }
+        self.nodes.truncate(*head_nodes);
+        let mut parser = Parser { text: text.as_bytes(), nodes: std::mem::take(&mut self.nodes), newlines: *newlines };
+        let end = match head.len() {
+            0 => parser.value(0, 0),
+            at => parser.members(0, (at, 0), 0, Type::Object, b'}'),
+        };
+        self.nodes = parser.nodes;
+        let end = end?;
+        if let [record, _, first, ..] = self.nodes[..]
+            && head.is_empty()
+            && (record.kind, first.kind) == (Type::Object, Type::Object)
+            && first.end >= HEAD_BYTES_MIN
+            && text.as_bytes()[first.end as usize] == b','
+        {
+            head.push_str(&text[..=first.end as usize]);
+            *head_nodes = 2 + first.length as usize;
+            *newlines = memchr::memchr_iter(b'\n', head.as_bytes()).count() as u64;
+        }
+        Ok((Json { text, nodes: &self.nodes }, end, parser.newlines))
     }
 
     /// Parses text that is exactly one value.
@@ -260,7 +285,20 @@ impl Parser<'_> {
         }
         let index = self.nodes.len();
         self.leaf(kind, true, start, start);
-        let (mut at, mut next) = self.token(start + 1);
+        let first = self.token(start + 1);
+        self.members(index, first, depth, kind, close)
+    }
+
+    /// Reads on in the container whose node is at `index`. `next` is its closing bracket if that is at `at`.
+    #[inline(always)]
+    fn members(
+        &mut self,
+        index: usize,
+        (mut at, mut next): (usize, u8),
+        depth: usize,
+        kind: Type,
+        close: u8,
+    ) -> Result<usize, Fault> {
         while next != close {
             if kind == Type::Object {
                 at = self.name(at)?;
@@ -392,6 +430,20 @@ mod tests {
         assert_eq!(json.get("s\n").unwrap().text(), "🦀 \"q\"");
         assert_eq!(json.get("o").unwrap().text(), r#"{"a":[1,"x y"],"b":null}"#);
         assert!(json.at("o.b").is_none() && json.get("o").unwrap().has("b"));
+    }
+
+    #[test]
+    fn a_repeated_start_changes_nothing() {
+        let schema = format!("{{\n\"schema\": {{\"fields\": [{}0]}}", "{\"a\": 1}, ".repeat(100));
+        let ends = [r#","payload":{"n":1}}"#, r#", "payload": [2, 3], "x": 4}"#, ",}", "}", r#","payload":5}"#, ","];
+        let (texts, mut tape) = (ends.map(|end| format!("{schema}{end}")), Tape::default());
+        let read = |tape: &mut Tape, text: &str| {
+            tape.parse_prefix(text)
+                .map(|(json, end, newlines)| (json.text().into_owned(), json.fields().count(), end, newlines))
+        };
+        for text in texts.iter().map(String::as_str).chain(["[1]", &texts[1], &texts[0]]) {
+            assert_eq!(read(&mut tape, text), read(&mut Tape::default(), text));
+        }
     }
 
     #[test]

@@ -55,6 +55,9 @@ pub fn mark_unsent(column: &mut Column) -> Result<()> {
     let found = match array.data_type() {
         DataType::Utf8 => {
             let texts = array.as_string::<i32>();
+            if texts.offsets().lengths().max() < Some(TEXT.len()) {
+                return Ok(());
+            }
             rows_where(array, |row| is_placeholder(texts.value(row)))
         }
         DataType::Binary => rows_where(array, |row| array.as_binary::<i32>().value(row) == TEXT.as_bytes()),

@@ -69,6 +69,11 @@ impl Draft {
         Self { base: base.clone(), next, key: Vec::new(), staged: Vec::new() }
     }
 
+    /// The table as it is about to be, for reading only.
+    pub fn preview(&self) -> Table {
+        Table { is_draft: false, ..self.next.clone() }
+    }
+
     /// Names the columns that new files always have statistics for.
     pub fn keyed_by(mut self, key: &[String]) -> Self {
         self.set_key(key);

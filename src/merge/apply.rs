@@ -124,7 +124,10 @@ impl<'a> Merge<'a> {
             (self.shape, self.key.clone(), self.memory_bytes, self.last_arrival);
         let read_after = |arrival: i64| {
             let read = || {
-                let slice = pending.slice(arrival, ends.range(arrival + 1..).next().copied(), memory_bytes, |events| cost_of_folding(shape, events))?;
+                let slice =
+                    pending.slice(arrival, ends.range(arrival + 1..).next().copied(), memory_bytes, |events| {
+                        cost_of_folding(shape, events)
+                    })?;
                 Sorted::read(slice, shape, &key, memory_bytes)
             };
             (arrival < last_arrival).then(read).transpose()

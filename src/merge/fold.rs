@@ -110,6 +110,7 @@ pub struct Closed {
 /// Where a key stands.
 #[derive(Clone, Copy, Debug)]
 pub struct KeyState {
+    pub key: u32,
     /// Its open version, or the one that its delete closed. `None` if it has never had a row.
     pub version: Option<Version>,
     pub is_live: bool,
@@ -131,7 +132,10 @@ pub struct Prior {
 }
 
 pub struct Folded {
-    pub keys: Vec<KeyState>,
+    /// In the order in which the keys were met, so that a run of distinct keys goes straight through memory.
+    pub states: Vec<KeyState>,
+    /// For each key, its place among those.
+    places: Vec<u32>,
     /// Only with history.
     pub closed: Vec<Closed>,
     /// For each partial row, the row that each column's value is in.
@@ -141,6 +145,29 @@ pub struct Folded {
 const NO_SOURCE: RowId = RowId::MAX;
 
 impl Folded {
+    #[inline]
+    pub fn state(&self, key: usize) -> Option<&KeyState> {
+        self.states.get(*self.places.get(key)? as usize)
+    }
+
+    #[inline]
+    fn state_mut(&mut self, key: usize) -> &mut KeyState {
+        if self.places[key] as usize >= self.states.len() {
+            self.places[key] = self.states.len() as u32;
+            let (key, clock) = (key as u32, i64::MIN);
+            self.states.push(KeyState {
+                key,
+                version: None,
+                is_live: false,
+                stamp: None,
+                last: None,
+                clock,
+                witnessed: false,
+            });
+        }
+        &mut self.states[self.places[key] as usize]
+    }
+
     /// The row that holds one of these values. `None` is a null.
     #[inline]
     pub fn source(&self, values: Values, column: usize) -> Option<RowId> {
@@ -166,8 +193,7 @@ impl Folded {
         order.iter().find_map(|&id| {
             let loser = log.event(id);
             let winner = self
-                .keys
-                .get(loser.key)?
+                .state(loser.key)?
                 .last
                 .filter(|&last| last != id && !matches!(loser.op, Op::Read | Op::Truncate))?;
             let won = log.event(winner);
@@ -201,7 +227,7 @@ impl Pass for Replay<'_> {
             return;
         }
         rows.extend((event.op != Op::Delete).then_some(id));
-        let own = self.folded.keys[event.key].version.map(|version| version.values);
+        let own = self.folded.state(event.key).and_then(|state| Some(state.version?.values));
         let others = self.handed_over.iter().filter(|_| event.is_partial_insert()).filter_map(|(_, values)| *values);
         own.into_iter().chain(others).for_each(|values| self.folded.add_sources(values, log.columns(), rows));
     }
@@ -220,16 +246,15 @@ impl Pass for Replay<'_> {
 impl<'a> Replay<'a> {
     /// `order` has the events that are to be stepped through.
     pub fn new(log: &impl Log, order: &[RowId], priors: &[Prior], tracked: Option<&'a [usize]>) -> Self {
-        let unseen =
-            KeyState { version: None, is_live: false, stamp: None, last: None, clock: i64::MIN, witnessed: false };
-        let mut folded = Folded { keys: vec![unseen; log.keys()], closed: Vec::new(), sources: Vec::new() };
+        let (states, places) = (Vec::with_capacity(log.keys()), vec![u32::MAX; log.keys()]);
+        let mut folded = Folded { states, places, closed: Vec::new(), sources: Vec::new() };
         let mut live = Vec::new();
         for &Prior { row, witnessed } in priors {
             let stored = log.event(row);
             let version = Some(Version { values: Values { base: row, kept: 0 }, opened_by: row, from: stored.time });
             let is_live = stored.op != Op::Delete;
-            folded.keys[stored.key] =
-                KeyState { version, is_live, stamp: Some(row), last: None, clock: stored.time, witnessed };
+            let state = folded.state_mut(stored.key);
+            *state = KeyState { version, is_live, stamp: Some(row), clock: stored.time, witnessed, ..*state };
             live.push(stored.key as u32);
         }
         let (mut is_seen, mut is_compared) = (vec![false; log.keys()], vec![false; log.keys()]);
@@ -242,7 +267,7 @@ impl<'a> Replay<'a> {
 
     /// For a key whose earlier events are left out: the latest time among them.
     pub fn start_clock(&mut self, key: usize, time: i64) {
-        self.folded.keys[key].clock = time;
+        self.folded.state_mut(key).clock = time;
     }
 
     pub fn so_far(&self) -> &Folded {
@@ -281,7 +306,8 @@ impl<'a> Replay<'a> {
         if open.is_none() {
             self.live.push(event.key as u32);
         }
-        self.folded.keys[event.key] = KeyState { version: Some(version), is_live: true, stamp: Some(id), ..state };
+        *self.folded.state_mut(event.key) =
+            KeyState { version: Some(version), is_live: true, stamp: Some(id), ..state };
     }
 
     fn delete(&mut self, log: &impl Log, id: RowId, event: &Event<'_>) {
@@ -297,7 +323,7 @@ impl<'a> Replay<'a> {
         live.sort_unstable();
         live.dedup();
         for key in live {
-            let state = &mut self.folded.keys[key as usize];
+            let state = self.folded.state_mut(key as usize);
             if state.stamp.is_some_and(|stamp| !reaches(log.source_table(id), log.source_table(stamp))) {
                 self.live.push(key);
                 continue;
@@ -315,18 +341,18 @@ impl<'a> Replay<'a> {
 
     #[inline]
     fn advance(&mut self, key: usize, id: RowId, time: i64) -> KeyState {
-        let state = &mut self.folded.keys[key];
+        let state = self.folded.state_mut(key);
         (state.last, state.clock) = (Some(id), state.clock.max(time));
         *state
     }
 
     #[inline]
     fn close(&mut self, key: usize, id: RowId) {
-        let state = &mut self.folded.keys[key];
+        let state = self.folded.state_mut(key);
         if std::mem::take(&mut state.is_live) {
             state.stamp = Some(id);
-            let kept = state.version.filter(|_| self.tracked.is_some());
-            self.folded.closed.extend(kept.map(|version| Closed { version, closed_by: id, to: state.clock }));
+            let (kept, to) = (state.version.filter(|_| self.tracked.is_some()), state.clock);
+            self.folded.closed.extend(kept.map(|version| Closed { version, closed_by: id, to }));
         }
     }
 

@@ -21,8 +21,8 @@ pub fn check_versions_follow_on(table: &Table, log: &impl Log, folded: &Folded) 
         let end_before = std::mem::replace(&mut ends[log.event(closed.version.opened_by).key], closed.to);
         (end_before..=closed.to).contains(&closed.version.from)
     });
-    let mut open = folded.keys.iter().zip(&ends).filter(|(state, _)| state.is_live);
-    let open_follow = open.all(|(state, end)| state.version.is_some_and(|version| version.from >= *end));
+    let mut open = folded.states.iter().filter(|state| state.is_live);
+    let open_follow = open.all(|state| state.version.is_some_and(|version| version.from >= ends[state.key as usize]));
     holds(closed_follow && open_follow, table, "two versions of a key would overlap")
 }
 

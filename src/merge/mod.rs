@@ -124,7 +124,11 @@ impl Job<'_> {
         *target = match self.mode {
             Mode::DryRun => return Ok(counts),
             // Whoever wins this race has done the same work.
-            Mode::Incremental => draft.commit("MERGE")?,
+            Mode::Incremental => {
+                // Without deletion vectors, the commit still has files to write.
+                let preview = Some(draft.preview()).filter(Table::uses_deletion_vectors);
+                rayon::join(|| draft.commit("MERGE"), || preview.map(|table| index(&table, shape, 0))).0?
+            }
             Mode::Rebuild => draft.commit_catching_up("MERGE", |draft, Overtaken { latest, .. }| {
                 self.start_afresh(draft, latest);
                 let outcome = self.catch_up(raw.clone(), draft, applied.clone())?.ok_or_else(|| latest.lost_race())?;
@@ -135,9 +139,7 @@ impl Job<'_> {
         };
         // Merging every segment would make a cluster's driver read an entry for each row.
         let new_rows = if resumes || was_spread { 0 } else { counts.inserted + counts.updated };
-        // The index is only derived data: if this fails, the next probe makes it.
-        let _ =
-            shape.key_of(target).and_then(|key| Index::of(target, &key).refresh(&shape.open_files(target), new_rows));
+        index(target, shape, new_rows);
         Ok(counts)
     }
 
@@ -189,4 +191,9 @@ impl Job<'_> {
         };
         outcome.applied.save(draft).map(|()| (outcome, was_spread))
     }
+}
+
+/// The index is only derived data: if this fails, the next probe makes it.
+fn index(table: &Table, shape: &Shape, new_rows: u64) {
+    let _ = shape.key_of(table).and_then(|key| Index::of(table, &key).refresh(&shape.open_files(table), new_rows));
 }

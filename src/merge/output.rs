@@ -47,8 +47,9 @@ impl<'a> Output<'a> {
         let is_stored = |id: RowId| {
             priors.first().is_some_and(|first| (first.row..first.row + priors.len() as RowId).contains(&id))
         };
-        let (mut replaced, mut rows) = (vec![false; folded.keys.len()], Vec::with_capacity(folded.keys.len()));
-        for (state, replaced) in folded.keys.iter().zip(&mut replaced) {
+        let (mut replaced, mut rows) = (vec![false; events.keys()], Vec::with_capacity(folded.states.len()));
+        for state in &folded.states {
+            let replaced = &mut replaced[state.key as usize];
             let as_stored = match shape.is_history {
                 true => {
                     state.is_live
@@ -83,10 +84,10 @@ impl<'a> Output<'a> {
     /// `had_row` says for each key whether it had a row, and events after `applied_arrival` are new.
     pub fn count(&self, events: &Events<'_>, folded: &Folded, had_row: &[bool], applied_arrival: i64) -> Counts {
         let mut counts = Counts::default();
-        for (key, state) in folded.keys.iter().enumerate().filter(|(key, _)| self.replaced[*key]) {
+        for state in folded.states.iter().filter(|state| self.replaced[state.key as usize]) {
             // A refold writes a key's row again even where the new events lost.
             let is_new = || state.stamp.is_some_and(|stamp| events.event(stamp).arrival > applied_arrival);
-            match (had_row[key], state.is_live) {
+            match (had_row[state.key as usize], state.is_live) {
                 (false, true) => counts.inserted += 1,
                 (true, true) => counts.updated += u64::from(is_new()),
                 (true, false) => counts.deleted += u64::from(!self.shape.soft_deletes || is_new()),

@@ -43,7 +43,13 @@ impl Pending {
     }
 
     /// The events that follow `after`, and go no further than `limit`. `cost` is the memory that some of them need.
-    pub fn slice(&self, after: i64, limit: Option<i64>, memory_bytes: usize, cost: impl Fn(&Fragment) -> u64) -> Result<Slice> {
+    pub fn slice(
+        &self,
+        after: i64,
+        limit: Option<i64>,
+        memory_bytes: usize,
+        cost: impl Fn(&Fragment) -> u64,
+    ) -> Result<Slice> {
         let left: Vec<_> = self.groups.iter().filter(|(arrivals, _)| *arrivals.end() > after).collect();
         let mut count = in_runs(&left, memory_bytes as u64, |(_, rows)| cost(rows)).next().map_or(0, <[_]>::len);
         // Ending between files lets the target take over each one whole.

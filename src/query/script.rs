@@ -37,10 +37,7 @@ pub struct Script {
 impl Script {
     pub fn new(means: &Means, tables: &[(&str, &Table)]) -> Result<Self> {
         let means = Means { memory_bytes: means.memory_bytes.max(MEMORY_BYTES_MIN), ..means.clone() };
-        let context = super::bare_session(
-            means.clone(),
-            SessionConfig::new().with_batch_size(BATCH_ROWS),
-        )?;
+        let context = super::bare_session(means.clone(), SessionConfig::new().with_batch_size(BATCH_ROWS))?;
         functions().into_iter().for_each(|function| context.register_udf(function));
         for &(name, table) in tables {
             context.register_table(name, Arc::new(Scan::of(table.clone())))?;

@@ -12,6 +12,7 @@ const ENTRY_BYTES_MAX: usize = 16;
 pub struct Block<'a> {
     layout: Layout,
     count: usize,
+    entry_bytes: usize,
     entries: &'a [u8],
 }
 
@@ -24,6 +25,12 @@ struct Layout {
 
 pub fn top(entry: u128) -> u64 {
     (entry >> 64) as u64
+}
+
+/// On a few bytes this is several times quicker than a CRC.
+#[inline]
+fn checksum(bytes: &[u8]) -> u32 {
+    xxhash_rust::xxh3::xxh3_64(bytes) as u32
 }
 
 impl Layout {
@@ -70,21 +77,21 @@ impl<'a> Block<'a> {
             packed.extend_from_slice(&(top | (rest | row << rest_bits) << top_bits).to_le_bytes());
             packed.truncate(end);
         }
-        let checksum = crc32fast::hash(&packed[start + 4..]);
-        packed[start..start + 4].copy_from_slice(&checksum.to_le_bytes());
+        let sum = checksum(&packed[start + 4..]);
+        packed[start..start + 4].copy_from_slice(&sum.to_le_bytes());
     }
 
     /// `None` if the bytes are damaged.
     pub fn open(bytes: &'a [u8]) -> Option<Self> {
-        let (checksum, rest) = bytes.split_first_chunk()?;
+        let (sum, rest) = bytes.split_first_chunk()?;
         let (first_top, rest) = rest.split_first_chunk()?;
         let (first_row, rest) = rest.split_first_chunk()?;
         let (&[top_bits, rest_bits, row_bits, count], entries) = rest.split_first_chunk()?;
         let (first_top, first_row) = (u64::from_le_bytes(*first_top), u32::from_le_bytes(*first_row));
         let (layout, count) = (Layout { first_top, first_row, bits: [top_bits, rest_bits, row_bits] }, count.into());
-        let is_sound = crc32fast::hash(&bytes[4..]) == u32::from_le_bytes(*checksum)
+        let is_sound = checksum(&bytes[4..]) == u32::from_le_bytes(*sum)
             && bytes.len() == HEAD_BYTES + count * layout.entry_bytes();
-        is_sound.then_some(Self { layout, count, entries })
+        is_sound.then_some(Self { layout, count, entry_bytes: layout.entry_bytes(), entries })
     }
 
     /// The entries from a place on.
@@ -92,31 +99,52 @@ impl<'a> Block<'a> {
         (place..self.count).map(|place| self.get(place))
     }
 
-    /// The place of the first entry that is not below `entry`, for a caller that knows that it is `from` or later.
+    /// The place of the first entry whose top half is not below `top`, for a caller that knows that it is `from` or
+    /// later.
     #[inline]
-    pub fn seek(&self, from: usize, entry: u128) -> usize {
+    pub fn seek(&self, from: usize, top: u64) -> usize {
+        if self.layout.bits[0] == 0 && self.layout.first_top.checked_add(self.count as u64).is_some() {
+            return top.saturating_sub(self.layout.first_top).min(self.count as u64) as usize;
+        }
         // In a large batch, each key is just after the one before it.
         let near = (from + 2).min(self.count);
-        if let Some(place) = (from..near).find(|&place| self.get(place) >= entry) {
+        if let Some(place) = (from..near).find(|&place| self.top_at(place) >= top) {
             return place;
         }
         let (mut low, mut high) = (near, self.count);
         while low < high {
             let middle = low.midpoint(high);
-            (low, high) = if self.get(middle) < entry { (middle + 1, high) } else { (low, middle) };
+            (low, high) = if self.top_at(middle) < top { (middle + 1, high) } else { (low, middle) };
         }
         low
+    }
+
+    /// The entries from a place on, for as long as they have this top half.
+    #[inline]
+    pub fn entries_with(&self, place: usize, top: u64) -> impl Iterator<Item = u128> {
+        (place..self.count).take_while(move |&place| self.top_at(place) == top).map(|place| self.get(place))
+    }
+
+    #[inline]
+    fn top_at(&self, place: usize) -> u64 {
+        let mask = u64::MAX.unbounded_shr(u64::BITS - u32::from(self.layout.bits[0]));
+        (self.packed_at(place) as u64 & mask).wrapping_add(self.layout.first_top).wrapping_add(place as u64)
+    }
+
+    #[inline]
+    fn packed_at(&self, place: usize) -> u128 {
+        let onward = &self.entries[place * self.entry_bytes..];
+        u128::from_le_bytes(onward.first_chunk().copied().unwrap_or_else(|| {
+            let mut padded = [0; ENTRY_BYTES_MAX];
+            padded.iter_mut().zip(onward).for_each(|(padded, byte)| *padded = *byte);
+            padded
+        }))
     }
 
     #[inline]
     fn get(&self, place: usize) -> u128 {
         let Layout { first_top, first_row, bits } = self.layout;
-        let onward = &self.entries[place * self.layout.entry_bytes()..];
-        let mut packed = u128::from_le_bytes(onward.first_chunk().copied().unwrap_or_else(|| {
-            let mut padded = [0; ENTRY_BYTES_MAX];
-            padded[..onward.len()].copy_from_slice(onward);
-            padded
-        }));
+        let mut packed = self.packed_at(place);
         let mut take = |bits: u8| {
             let part = packed & ((1 << bits) - 1);
             packed >>= bits;
@@ -153,7 +181,7 @@ mod tests {
             let block = Block::open(&bytes).unwrap();
             assert_eq!(block.entries_from(0).collect::<Vec<_>>(), entries);
             let sought = base | random.u128(..) & mask;
-            assert_eq!(block.seek(0, sought), entries.partition_point(|&entry| entry < sought));
+            assert_eq!(block.seek(0, top(sought)), entries.partition_point(|&entry| top(entry) < top(sought)));
         }
     }
 

@@ -332,14 +332,14 @@ impl Segment {
             }
             let (block, mut at) = (self.block(bytes, blocks.start, block)?, 0);
             for place in inside {
-                at = block.seek(at, prints[place]);
-                let same = block.entries_from(at).map(key::split).take_while(|(print, _)| *print == prints[place]);
+                at = block.seek(at, top(prints[place]));
+                let same = block.entries_with(at, top(prints[place])).map(key::split);
+                let same = same.filter(|(print, _)| *print == prints[place]);
                 for (file, row) in same.map(|(_, number)| self.covered.resolve(number)) {
                     if wanted[file] {
                         hits[file].push((row, place as u32));
                         count += 1;
                     }
-                    at += 1;
                 }
             }
         }

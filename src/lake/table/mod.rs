@@ -41,8 +41,8 @@ pub struct Table {
     pub(super) checkpoint: Option<Checkpoint>,
     /// What has happened since that checkpoint.
     pub(super) removed: Vec<Remove>,
-    log_bytes: usize,
-    committed_ms: Option<i64>,
+    pub(super) log_bytes: usize,
+    pub(super) committed_ms: Option<i64>,
     /// It is what a draft would become, and so not yet what other runs see.
     pub(super) is_draft: bool,
     /// Where new index segments go, if not beside the data.

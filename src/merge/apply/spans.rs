@@ -91,8 +91,8 @@ impl<'a> Merge<'a> {
             let opener = events.event(closed.version.opened_by);
             spans[opener.key].has_version(opener.position)
         });
-        let ended = folded.keys.iter_mut().zip(&spans).filter(|(_, span)| span.end().is_some());
-        ended.for_each(|(state, _)| state.last = None);
+        let ended = folded.states.iter_mut().filter(|state| spans[state.key as usize].end().is_some());
+        ended.for_each(|state| state.last = None);
 
         let files = stored.files_where(|file| may_meet(file.stats().text_bounds(POSITION), &spans));
         Lookup::new(prints, files).for_each(&stored, &self.key, &Heads::of_stored(self.shape, None), |portion| {

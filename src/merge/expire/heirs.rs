@@ -48,7 +48,7 @@ pub fn heirs(raw: &Table, shape: &Shape, keys: &RecordBatch, memory_bytes: usize
         if !insert.is_partial_insert() || leaves(id) || !stems.contains(position::stem(insert.position)) {
             continue;
         }
-        let Some(version) = folded.keys[insert.key].version else { continue };
+        let Some(version) = folded.state(insert.key).and_then(|state| state.version) else { continue };
         // Every delivery is made whole, so that they still look alike.
         let twins = deliveries.clone().filter(|&twin| {
             let twin = events.event(twin);

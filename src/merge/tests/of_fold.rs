@@ -66,7 +66,7 @@ fn the_fold_equals_a_plain_replay() {
         };
         let key = |version: fold::Version| log.event(version.opened_by).key as i64;
         let mut tables = Tables::default();
-        for (state, version) in folded.keys.iter().filter_map(|state| Some((state, state.version?))) {
+        for (state, version) in folded.states.iter().filter_map(|state| Some((state, state.version?))) {
             let present = (key(version), row(version.values), log.event(state.stamp.unwrap()).time, !state.is_live);
             tables.current.extend((state.is_live || rules.soft_deletes).then_some(present));
             tables.history.extend(state.is_live.then(|| (key(version), version.from, None, row(version.values))));
