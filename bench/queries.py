@@ -1,8 +1,8 @@
-"""Times look-ups through `silt sql` and `silt serve` beside DuckDB, and runs 16 clients during merges.
+"""Times look-ups and scans through `silt sql` and `silt serve` beside DuckDB, and runs 16 clients during merges.
 
-Usage: SILT=path/to/silt queries.py FOLDER {load,lookups,clients} [--rows N]
+Usage: SILT=path/to/silt queries.py FOLDER {load,lookups,scans,clients} [--rows N]
 
-`load` fills FOLDER, which the other two then use. Needs psycopg, duckdb, duckdb_extensions and duckdb_extension_delta.
+`load` fills FOLDER, which the others then use. Needs psycopg, duckdb, duckdb_extensions and duckdb_extension_delta.
 """
 
 import argparse
@@ -43,6 +43,13 @@ QUERIES = {
         f"SELECT {COLUMNS} FROM as_of('orders', {WHEN}) WHERE order_id = {{key}}",
         f"SELECT {COLUMNS} FROM {{table}} WHERE order_id = {{key}} AND {VALID}",
     ),
+}
+# Queries of a whole table. Each gives one row of integers.
+SCANS = {
+    "few groups": "SELECT max(n) FROM (SELECT status, count(*) AS n, sum(amount) FROM {current} GROUP BY status)",
+    "many groups": "SELECT count(*), max(n) FROM (SELECT email, count(*) AS n FROM {current} GROUP BY email)",
+    "filter": "SELECT count(*) FROM {current} WHERE address LIKE '%abc%' AND amount > 100",
+    "as_of": "SELECT count(*), sum(customer_id) FROM {as_of}",
 }
 
 
@@ -121,6 +128,21 @@ def lookups(rows: int) -> None:
                 assert answers == timed(f"{name}, DuckDB {label}", lambda query: duck.execute(query).fetchall(), asked)
 
 
+def scans(_rows: int) -> None:
+    import_extension("delta")
+    ours = {"current": "orders", "as_of": f"as_of('orders', {WHEN})"}
+    theirs = {"current": "delta_scan('warehouse/current/orders')", "as_of": f"(FROM {DELTA} WHERE {VALID})"}
+
+    def silt(query: str) -> object:
+        return tuple(map(int, run(SILT, "sql", "--format", "csv", query).splitlines()[1].split(",")))
+
+    for name, query in SCANS.items():
+        answers = timed(f"{name}, silt sql", silt, [query.format(**ours)] * 3)
+        assert answers == timed(
+            f"{name}, DuckDB", lambda sql: duckdb.execute(sql).fetchone(), [query.format(**theirs)] * 3
+        )
+
+
 def clients(rows: int) -> None:
     """Any failed query ends the run with its error."""
     merging = True
@@ -155,7 +177,7 @@ def clients(rows: int) -> None:
 
 
 if __name__ == "__main__":
-    steps = {"load": load, "lookups": lookups, "clients": clients}
+    steps = {"load": load, "lookups": lookups, "scans": scans, "clients": clients}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("step", choices=steps)

@@ -53,10 +53,11 @@ pub fn session(config: Arc<Config>, lake: Lake, means: Means) -> Result<SessionC
     Ok(context)
 }
 
-/// Sorts and aggregates that outgrow the budget spill to disk. A quarter is left for what the pool does not count.
+/// What outgrows half the budget spills to disk. The other half is for what the pool does not count, such as the copy
+/// that a hash join makes of all that it holds.
 fn runtime(memory_bytes: usize) -> RuntimeEnvBuilder {
     RuntimeEnvBuilder::new()
-        .with_memory_pool(Arc::new(FairSpillPool::new(memory_bytes / 4 * 3)))
+        .with_memory_pool(Arc::new(FairSpillPool::new(memory_bytes / 2)))
         .with_max_spill_merge_fan_in(SPILLS_MERGED_MAX)
 }
 

@@ -21,7 +21,7 @@ use crate::change::{types, unsent};
 use crate::lake::Table;
 
 /// Each sort in a script sets some memory aside before it starts.
-const MEMORY_BYTES_MIN: usize = 512 << 20;
+const MEMORY_BYTES_MIN: usize = 768 << 20;
 /// A sort merges its batches, so larger ones leave it less to do.
 const BATCH_ROWS: usize = 32_768;
 /// Enough for every part of a query on a cluster to have several.

@@ -53,7 +53,10 @@ pub async fn execute(mut state: SessionState, plan: &LogicalPlan) -> SqlResult<S
             return Ok::<_, DataFusionError>(stream::iter(first).chain(hashed).boxed());
         }
         drop(hashed);
-        state.config_mut().options_mut().optimizer.prefer_hash_join = false;
+        let options = state.config_mut().options_mut();
+        options.optimizer.prefer_hash_join = false;
+        // With one partition, DataFusion hashes whatever it is told to prefer.
+        options.execution.target_partitions = options.execution.target_partitions.max(2);
         Ok(start(&state, &plan).await?.boxed())
     };
     Ok(Box::pin(RecordBatchStreamAdapter::new(schema, stream::once(settled).try_flatten())))

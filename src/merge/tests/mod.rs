@@ -8,6 +8,7 @@ mod model;
 mod of_fold;
 mod scenario;
 mod several_sources;
+mod shipped_sizes;
 mod through_storage;
 
 fn seeds(by_default: u64) -> std::ops::Range<u64> {

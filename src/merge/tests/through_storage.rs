@@ -10,7 +10,9 @@ use super::model::{self, Change, Rules, Tables};
 use super::scenario::Scenario;
 use crate::Project;
 use crate::change::{Op, time, types};
-use crate::lake::{Lake, Layer, store};
+use crate::lake::{self, Lake, Layer, Urgency, store};
+use crate::merge::{Job, Mode};
+use crate::raw::ROLES;
 
 #[test]
 fn the_tables_equal_a_plain_replay_after_every_run() {
@@ -49,7 +51,7 @@ fn check(seed: u64, warehouse: &str, settings: &str, prepare: impl Fn(Project) -
         std::fs::write(folder.path().join("silt.toml"), config).unwrap();
         prepare(Project::open(folder.path().join("silt.toml")).unwrap())
     };
-    let lake = Lake::new(store::connect(warehouse, folder.path(), &Default::default()).unwrap());
+    let lake = Lake::new(store::connect(warehouse, folder.path(), &Default::default()).unwrap()).with_roles(ROLES);
     let passes = |report: crate::Report| {
         report.into_result().map(drop).unwrap_or_else(|error| panic!("seed {seed}: {rules:?}: {error}"))
     };
@@ -69,6 +71,7 @@ fn check(seed: u64, warehouse: &str, settings: &str, prepare: impl Fn(Project) -
             }
             2 => [project.ingest(), project.maintain(Duration::ZERO), project.merge()].map(passes).len(),
             3 => [project.sync(), project.rebuild()].map(passes).len(),
+            4 | 5 if history => [overtake_long_jobs(&project, &lake, random.bool())].map(passes).len(),
             _ => [project.sync()].map(passes).len(),
         };
         let expected = model::replay(&delivered[..done], rules);
@@ -78,6 +81,30 @@ fn check(seed: u64, warehouse: &str, settings: &str, prepare: impl Fn(Project) -
     if seed.is_multiple_of(4) {
         passes(open(true).verify());
     }
+}
+
+/// Starts a rebuild or a compaction of each table, and lets a sync commit first.
+fn overtake_long_jobs(project: &Project, lake: &Lake, rebuilds: bool) -> crate::Report {
+    let [raw, current, history] =
+        [Layer::Raw, Layer::Current, Layer::History].map(|layer| lake.open(layer, "orders").unwrap());
+    let (report, table) = (project.sync(), &project.config().tables["orders"]);
+    for (layer, mut stale) in [(Layer::Current, current), (Layer::History, history)] {
+        let source = project.config().source_of(table);
+        let job = Job {
+            table,
+            source,
+            layer,
+            mode: Mode::Rebuild,
+            memory_bytes: 1 << 24,
+            show_progress: false,
+            spread: None,
+        };
+        let ended =
+            if rebuilds { job.run(&raw, &mut stale).map(drop) } else { stale.compact(&[], Urgency::Now).map(drop) };
+        // One that cannot catch up, as after a late truncate, is left for another attempt.
+        assert!(ended.as_ref().err().is_none_or(lake::is_lost_race), "{ended:?}");
+    }
+    report
 }
 
 pub fn config(rules: Rules, write: &str, memory: &str, history: bool) -> String {
@@ -116,6 +143,11 @@ pub fn stored(lake: &Lake) -> Tables {
 
 /// The rows that have this `_source_table`.
 pub fn stored_of(lake: &Lake, source_table: Option<&str>) -> Tables {
+    stored_where(lake, source_table, |_| true)
+}
+
+/// The same for some keys.
+pub fn stored_where(lake: &Lake, source_table: Option<&str>, is_wanted: impl Fn(i64) -> bool + Copy) -> Tables {
     let rows = |layer| {
         let table = lake.open(layer, "orders").unwrap();
         let batches = table
@@ -123,7 +155,11 @@ pub fn stored_of(lake: &Lake, source_table: Option<&str>) -> Tables {
             .unwrap()
             .into_iter()
             .map(move |fragment| fragment.read(table.schema()).unwrap());
-        batches.flat_map(|batch| (0..batch.num_rows()).map(move |row| batch.slice(row, 1)))
+        batches.flat_map(move |batch| {
+            let keys = types::to_text(batch.column_by_name("id").unwrap()).unwrap();
+            let rows = (0..batch.num_rows()).filter(move |&row| is_wanted(keys.value(row).parse().unwrap()));
+            rows.map(move |row| batch.slice(row, 1))
+        })
     };
     let text = |row: &RecordBatch, name: &str| {
         let column = types::to_text(row.column_by_name(name)?).unwrap();

@@ -109,10 +109,13 @@ fn where_a_debezium_transaction_shares_a_position_a_delete_may_follow_its_insert
 }
 
 #[test]
-fn json_with_too_many_rare_fields_is_refused() {
+fn json_with_thousands_of_rare_fields_is_read_in_parts() {
     let wide: String = (0..4000).map(|n| format!(",\"c{n}\":1")).collect();
-    let text = format!("{{\"id\":0{wide}}}\n{}", "{\"id\":1}\n".repeat(20_000));
-    refused(ROWS, "1.jsonl", text, &["1.jsonl", "4001 different fields", "one JSON column"]);
+    let text = format!("{{\"id\":0{wide}}}\n{}", "{\"id\":1}\n".repeat(13_000));
+    let sandbox = Sandbox::new(ROWS, "key = 'id'");
+    sandbox.write("inbox/1.jsonl", text);
+    sandbox.run(&["ingest"]);
+    assert_eq!(sandbox.sql("SELECT count(DISTINCT _line), max(_line), sum(c3999) FROM raw.orders"), ["13001,13001,1"]);
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Running unattended: schedules, status, quarantine, privacy, upkeep and buckets.
 
+mod bad_days;
 mod buckets;
 mod engines;
 mod privacy;

@@ -1,6 +1,6 @@
-//! A flipped bit that leaves a data file readable.
+//! Damage that leaves a table readable.
 
-use crate::support::Sandbox;
+use crate::support::{Sandbox, events};
 
 /// Turns `apple` into `Apple` in the file that holds it, and returns the file's name.
 fn flip_a_bit(sandbox: &Sandbox, layer: &str) -> String {
@@ -38,4 +38,33 @@ fn a_damaged_file_is_named_and_its_values_are_not_copied_on() {
         }
         assert_eq!(sandbox.sql("SELECT v FROM orders ORDER BY id"), ["apple", "pear"]);
     }
+}
+
+#[test]
+fn history_and_queries_check_the_pages_that_they_read() {
+    let sandbox = Sandbox::debezium("history = true");
+    sandbox.play("c(1,apple)@1");
+    let name = flip_a_bit(&sandbox, "history");
+    sandbox.fails(&["sql", "SELECT v FROM history.orders"], 1, &[&name, "is damaged", "backup"]);
+    sandbox.deliver(&events("u(1,pear)@2"));
+    sandbox.fails(&["sync"], 1, &[&name, "is damaged", "silt rebuild"]);
+    sandbox.run(&["rebuild"]);
+    assert_eq!(sandbox.sql("SELECT v FROM history.orders ORDER BY _position"), ["apple", "pear"]);
+}
+
+#[test]
+fn a_merge_stops_at_a_key_that_has_two_rows() {
+    let sandbox = Sandbox::debezium("");
+    sandbox.play("c(1,apple)@1");
+    let folder = sandbox.path("warehouse/current/orders");
+    let commit = |version: u32| folder.join(format!("_delta_log/{version:020}.json"));
+    let actions = std::fs::read_to_string(commit(0)).unwrap();
+    let mut add: serde_json::Value = serde_json::from_str(actions.lines().last().unwrap()).unwrap();
+    std::fs::copy(folder.join(add["add"]["path"].as_str().unwrap()), folder.join("twin.parquet")).unwrap();
+    add["add"]["path"] = "twin.parquet".into();
+    std::fs::write(commit(1), add.to_string()).unwrap();
+    sandbox.deliver(&events("u(1,pear)@2"));
+    sandbox.fails(&["sync"], 1, &["two live rows", "silt rebuild"]);
+    sandbox.run(&["rebuild"]);
+    assert_eq!(sandbox.sql("SELECT v FROM orders"), ["pear"]);
 }
