@@ -65,6 +65,8 @@ pub struct Merge<'a> {
     waiting_cuts: Vec<Cut>,
     draft: &'a mut Draft,
     applied: Applied,
+    /// Of the applied events. The bookmark lacks it, so it is known only to a merge that starts from nothing.
+    highest_lsn: Option<i64>,
     last_arrival: i64,
     memory_bytes: usize,
     counts: Counts,
@@ -100,6 +102,7 @@ impl<'a> Merge<'a> {
             draft,
             late: BTreeSet::new(),
             late_since: applied.arrival,
+            highest_lsn: (applied.arrival == 0).then_some(i64::MIN),
             applied,
             last_arrival,
             memory_bytes,
@@ -182,6 +185,7 @@ impl<'a> Merge<'a> {
 
         let mut applied = Applied { arrival: last_arrival, ..self.applied.clone() };
         applied.newest_change = applied.newest_change.max(all().map(|event| event.time).max());
+        let highest_lsn = self.highest_lsn.map(|lsn| all().filter_map(|event| event.lsn).fold(lsn, i64::max));
         let highest = highest_positions(&events);
         let cuts = self.take_due_cuts(&highest, last_arrival);
         highest.into_iter().for_each(|(shard, position)| applied.marks_mut(shard).raise(position));
@@ -196,6 +200,7 @@ impl<'a> Merge<'a> {
             shape: self.shape,
             applied: self.recall(),
             bookmark: &self.applied,
+            highest_lsn: self.highest_lsn,
             prints: &prints,
             stored: &stored,
             waiting: &self.late,
@@ -213,7 +218,7 @@ impl<'a> Merge<'a> {
         if !cuts.is_empty() {
             self.sweep(&open_files, &of_course(Course::Forward).collect::<Vec<_>>(), &cuts)?;
         }
-        self.applied = applied;
+        (self.applied, self.highest_lsn) = (applied, highest_lsn);
         Ok(())
     }
 

@@ -66,6 +66,14 @@ impl Applied {
         self
     }
 
+    /// In any shard.
+    pub fn highest_position(&self) -> &str {
+        self.shards
+            .values()
+            .map(|own| own.highest_position.as_str())
+            .fold(self.marks.highest_position.as_str(), Ord::max)
+    }
+
     pub fn has_cuts(&self) -> bool {
         self.shards.values().chain([&self.marks]).any(|marks| marks.last_cut.is_some())
     }

@@ -112,6 +112,8 @@ pub struct Triage<'a> {
     pub shape: &'a Shape,
     pub applied: Recall<'a>,
     pub bookmark: &'a Applied,
+    /// Of the applied events, if this merge has applied them all.
+    pub highest_lsn: Option<i64>,
     pub prints: &'a [Print],
     /// The keys' rows in the table.
     pub stored: &'a [Found],
@@ -131,6 +133,7 @@ impl Triage<'_> {
         let has_past_to_read = |key: usize| (has_dead_keys || has_row[key]) && !waits(key);
         let mut with_past = order.clone();
         with_past.retain(|&id| has_past_to_read(events.event(id).key));
+        self.keep_keys_that_may_be_late(events, &mut with_past);
 
         let redelivered = redelivery::find(&self.applied, self.prints, events, &with_past)?;
         if !redelivered.is_empty() {
@@ -162,6 +165,22 @@ impl Triage<'_> {
             order.retain(|&id| courses[events.event(id).key] == Course::Forward);
         }
         Ok(courses)
+    }
+
+    /// A file's statistics cannot rule it out if it also has events that are yet to be applied, as every file of raw
+    /// has in a rebuild after another engine has sorted it. But then the merge has seen all the applied events itself.
+    fn keep_keys_that_may_be_late(&self, events: &Events<'_>, new: &mut Vec<RowId>) {
+        let Some(lsn) = self.highest_lsn.filter(|_| !new.is_empty()) else { return };
+        let latest = Bounds {
+            position: self.bookmark.highest_position(),
+            lsn,
+            time: self.bookmark.newest_change.unwrap_or(i64::MIN),
+        };
+        let mut may_be_late = vec![false; self.prints.len()];
+        for event in new.iter().map(|&id| events.event(id)) {
+            may_be_late[event.key] |= self.start_of(&event).is_late_for(&latest);
+        }
+        new.retain(|&id| may_be_late[events.event(id).key]);
     }
 
     /// Whether an event lies below a cut of its own log that has been applied.
