@@ -6,6 +6,7 @@ A shape also runs at a tenth of its size, and its processor time may grow by no 
 from __future__ import annotations
 
 import argparse
+import gzip
 import json
 import os
 import subprocess
@@ -142,6 +143,17 @@ def tiny(site: Site, size: int) -> None:
     site.expect(size)
 
 
+def packed(site: Site, size: int) -> None:
+    """A gzipped file for each event, into a table that exists."""
+    for n in range(size):
+        record = {"op": "u", "lsn": n, "at": 1767225600 + n, "id": n % 500, "n": n}
+        (site.folder / "next").write_bytes(gzip.compress(json.dumps(record).encode()))
+        site.publish("jsonl.gz")
+        if n in (0, size - 1):
+            site.run("sync")
+    site.expect(size)
+
+
 def chain(site: Site, size: int) -> None:
     """A row changes its key over and over without sending its value, and its insert is late."""
 
@@ -217,6 +229,7 @@ SHAPES: dict[Callable[[Site, int], None], int] = {
     truncate: 16_000_000,
     sparse: 300_000,
     tiny: 200_000,
+    packed: 50_000,
     chain: 60_000,
     join: 16_000_000,
     zorder: 8_000_000,

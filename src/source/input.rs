@@ -27,6 +27,7 @@ const DIGEST_WHOLE_BYTES_MAX: u64 = 4 << 20;
 /// A packed file may unpack to this much, and [`UNPACKED_RATIO_MAX`] times its own size on top.
 const UNPACKED_BYTES_FREE: u64 = 1 << 30;
 const UNPACKED_RATIO_MAX: u64 = 1100;
+const UNPACKED_RATIO_USUAL: u64 = 16;
 
 const PARQUET: &[u8] = b"PAR1";
 const AVRO: &[u8] = b"Obj\x01";
@@ -245,12 +246,13 @@ fn recognise(store: &Arc<dyn Store>, file: &Entry, from: &[Mark], reading: &Read
         }
         return Ok(Content::Avro(Box::new(container)));
     }
-    let mut text = Text::open(stream, &file.path, if packed { u64::MAX } else { file.size }, reading)?;
+    let size_hint = if packed { file.size.saturating_mul(UNPACKED_RATIO_USUAL) } else { file.size };
+    let mut text = Text::open(stream, &file.path, size_hint, reading)?;
     for &from in from {
         if text.resume(from)? {
             break;
         }
-        text = Text::open(again()?, &file.path, u64::MAX, reading)?;
+        text = Text::open(again()?, &file.path, size_hint, reading)?;
     }
     Ok(Content::Text(Box::new(text)))
 }

@@ -195,7 +195,9 @@ impl Text {
 
     fn take(&mut self, bytes: usize) -> Vec<u8> {
         let rest = self.buffer.split_off(bytes);
-        let taken = std::mem::replace(&mut self.buffer, rest);
+        let mut taken = std::mem::replace(&mut self.buffer, rest);
+        // A wave is measured by the length of its text, so none may hold much more than that.
+        taken.shrink_to_fit();
         if let (Some(is_open), Some(&last)) = (&mut self.array_is_open, taken.trim_ascii_end().last()) {
             *is_open = last != b']';
         }
