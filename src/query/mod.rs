@@ -46,30 +46,34 @@ pub struct Means {
 pub fn session(config: Arc<Config>, lake: Lake, means: Means) -> Result<SessionContext> {
     let tables = Arc::new(Tables { config: config.into(), lake: lake.for_queries() });
     let settings = SessionConfig::new().with_information_schema(true).with_extension(tables.clone());
-    let mut context = bare_session(means, settings)?;
+    let mut context = bare_session(&means, settings, runtime_for_users(means.memory_bytes))?;
     datafusion_functions_json::register_all(&mut context)?;
     catalog::register(&context, &tables)?;
     functions::register(&context, &tables);
     Ok(context)
 }
 
-/// What outgrows half the budget spills to disk. The other half is for what the pool does not count, such as the copy
-/// that a hash join makes of all that it holds.
-fn runtime(memory_bytes: usize) -> RuntimeEnvBuilder {
+/// Half the budget is kept for what the pool does not count, such as the copy that a hash join makes of all it holds.
+fn runtime_for_users(memory_bytes: usize) -> RuntimeEnvBuilder {
+    runtime(memory_bytes / 2)
+}
+
+/// Sorts and aggregates that outgrow the pool spill to disk.
+fn runtime(pool_bytes: usize) -> RuntimeEnvBuilder {
     RuntimeEnvBuilder::new()
-        .with_memory_pool(Arc::new(FairSpillPool::new(memory_bytes / 2)))
+        .with_memory_pool(Arc::new(FairSpillPool::new(pool_bytes)))
         .with_max_spill_merge_fan_in(SPILLS_MERGED_MAX)
 }
 
-fn bare_session(means: Means, settings: SessionConfig) -> Result<SessionContext> {
+fn bare_session(means: &Means, settings: SessionConfig, runtime: RuntimeEnvBuilder) -> Result<SessionContext> {
     let mut settings = settings.with_default_catalog_and_schema(CATALOG, "public");
     settings.options_mut().execution.time_zone = Some("UTC".to_owned());
     let mut state = SessionStateBuilder::new_with_default_features()
         .with_config(settings)
         .with_analyzer_rules([vec![Arc::new(Literals) as _], Analyzer::new().rules].concat())
-        .with_runtime_env(runtime(means.memory_bytes).build_arc()?);
+        .with_runtime_env(runtime.build_arc()?);
     state.expr_planners().get_or_insert_default().insert(0, Arc::new(arithmetic::Exact));
-    if let Some(cluster) = means.cluster {
+    if let Some(cluster) = means.cluster.clone() {
         // A subquery's result cannot be shared between machines, so it is planned as a join.
         state.config().get_or_insert_default().options_mut().optimizer.enable_physical_uncorrelated_scalar_subquery =
             false;

@@ -20,8 +20,8 @@ use crate::change::columns::quoted;
 use crate::change::{types, unsent};
 use crate::lake::Table;
 
-/// Each sort in a script sets some memory aside before it starts.
-const MEMORY_BYTES_MIN: usize = 768 << 20;
+/// Each of a script's many sorts sets some memory aside in each partition before it starts.
+const PARTITION_BYTES: usize = 384 << 20;
 /// A sort merges its batches, so larger ones leave it less to do.
 const BATCH_ROWS: usize = 32_768;
 /// Enough for every part of a query on a cluster to have several.
@@ -36,8 +36,11 @@ pub struct Script {
 
 impl Script {
     pub fn new(means: &Means, tables: &[(&str, &Table)]) -> Result<Self> {
-        let means = Means { memory_bytes: means.memory_bytes.max(MEMORY_BYTES_MIN), ..means.clone() };
-        let context = super::bare_session(means.clone(), SessionConfig::new().with_batch_size(BATCH_ROWS))?;
+        let means = Means { memory_bytes: means.memory_bytes.max(2 * PARTITION_BYTES), ..means.clone() };
+        let settings = SessionConfig::new().with_batch_size(BATCH_ROWS);
+        let partitions = settings.target_partitions().min(means.memory_bytes / PARTITION_BYTES);
+        let runtime = super::runtime(means.memory_bytes);
+        let context = super::bare_session(&means, settings.with_target_partitions(partitions), runtime)?;
         functions().into_iter().for_each(|function| context.register_udf(function));
         for &(name, table) in tables {
             context.register_table(name, Arc::new(Scan::of(table.clone())))?;

@@ -16,7 +16,7 @@ use tokio::sync::Semaphore;
 
 use super::settings::Settings;
 use super::{Server, failure, reflection, refusal, rows};
-use crate::query::{runtime, statement};
+use crate::query::{runtime_for_users, statement};
 use crate::{Error, Result};
 
 /// A client may spill this many times its memory to disk.
@@ -55,7 +55,8 @@ impl Step {
 impl Session {
     pub fn new(server: Arc<Server>) -> Result<Self> {
         let memory = server.options.memory_bytes;
-        let own = runtime(memory).with_max_temp_directory_size((memory as u64).saturating_mul(SPILL_PER_MEMORY));
+        let own =
+            runtime_for_users(memory).with_max_temp_directory_size((memory as u64).saturating_mul(SPILL_PER_MEMORY));
         let state = SessionStateBuilder::new_from_existing(server.template.clone()).with_runtime_env(own.build_arc()?);
         Ok(Self {
             context: SessionContext::new_with_state(state.build()),
