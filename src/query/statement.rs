@@ -4,6 +4,7 @@ use datafusion::common::SchemaError;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::error::{DataFusionError, Result as SqlResult};
 use datafusion::execution::context::SQLOptions;
+use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::execution::{SendableRecordBatchStream, SessionState};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::execute_stream;
@@ -17,6 +18,11 @@ use super::{CATALOG, literals};
 use crate::error::suggest;
 use crate::lake::Layer;
 use crate::{Error, Result};
+
+/// What each partition of a join that sorts should have.
+const SORTING_JOIN_BYTES: usize = 128 << 20;
+/// One side holds a batch of each spilled run while the other is sorted, and large ones would leave that no room.
+const SORTING_JOIN_BATCH_ROWS: usize = 1024;
 
 pub fn read_only() -> Error {
     Error::input("the tables are read-only in SQL").hint("they change only through their sources and `silt sync`")
@@ -42,6 +48,10 @@ pub async fn plan(state: &SessionState, mut statement: Statement) -> Result<Logi
 /// Runs a plan. A hash join is the quickest, but cannot spill. So a query that runs out of memory before its first row
 /// is run again with joins that sort, which can.
 pub async fn execute(mut state: SessionState, plan: &LogicalPlan) -> SqlResult<SendableRecordBatchStream> {
+    // A sort sets this much aside in every partition, which on many cores would be the whole pool.
+    let reserve_max = pool_bytes(&state) / (8 * state.config().target_partitions());
+    let reserve = &mut state.config_mut().options_mut().execution.sort_spill_reservation_bytes;
+    *reserve = reserve_max.min(*reserve);
     let (mut hashed, plan) = (start(&state, plan).await?, plan.clone());
     let schema = hashed.schema();
     let settled = async move {
@@ -53,13 +63,21 @@ pub async fn execute(mut state: SessionState, plan: &LogicalPlan) -> SqlResult<S
             return Ok::<_, DataFusionError>(stream::iter(first).chain(hashed).boxed());
         }
         drop(hashed);
-        let options = state.config_mut().options_mut();
-        options.optimizer.prefer_hash_join = false;
         // With one partition, DataFusion hashes whatever it is told to prefer.
-        options.execution.target_partitions = options.execution.target_partitions.max(2);
+        let partitions = state.config().target_partitions().min(pool_bytes(&state) / SORTING_JOIN_BYTES).max(2);
+        let sorting = state.config().clone().with_target_partitions(partitions);
+        *state.config_mut() = sorting.with_batch_size(SORTING_JOIN_BATCH_ROWS);
+        state.config_mut().options_mut().optimizer.prefer_hash_join = false;
         Ok(start(&state, &plan).await?.boxed())
     };
     Ok(Box::pin(RecordBatchStreamAdapter::new(schema, stream::once(settled).try_flatten())))
+}
+
+fn pool_bytes(state: &SessionState) -> usize {
+    match state.runtime_env().memory_pool.memory_limit() {
+        MemoryLimit::Finite(bytes) => bytes,
+        MemoryLimit::Infinite | MemoryLimit::Unknown => usize::MAX,
+    }
 }
 
 async fn start(state: &SessionState, plan: &LogicalPlan) -> SqlResult<SendableRecordBatchStream> {

@@ -76,12 +76,20 @@ fn old_files_are_freed_even_where_nothing_can_be_committed() {
 fn a_join_that_outgrows_the_memory_spills() {
     let sandbox = Sandbox::new(ROWS, "key = 'id'");
     let config = std::fs::read_to_string(sandbox.path("silt.toml")).unwrap();
-    sandbox.write("silt.toml", format!("memory = '64MiB'\n{config}"));
-    let side = "(SELECT value AS id, repeat(CAST(value AS VARCHAR), 40) AS wide FROM range(300000))";
+    sandbox.write("silt.toml", format!("memory = '128MiB'\n{config}"));
+    let side = "(SELECT value AS id, repeat(CAST(value AS VARCHAR), 40) AS wide FROM range(400000))";
     let query = format!("SELECT count(*) FROM {side} a JOIN {side} b ON a.id = b.id AND a.wide = b.wide");
     assert_eq!(
         sandbox.sql(&format!("SET datafusion.execution.target_partitions = 1; {query}")).last().unwrap(),
-        "300000"
+        "400000"
     );
     sandbox.fails(&["sql", &format!("SELECT max(a.wide || b.wide) FROM {side} a, {side} b")], 1, &["raise `memory`"]);
+}
+
+#[test]
+fn a_sort_on_many_cores_has_room_to_start() {
+    let sandbox = Sandbox::new(ROWS, "key = 'id'");
+    let ranks = "SELECT row_number() OVER (PARTITION BY value % 1000 ORDER BY value) AS rank FROM range(1000000)";
+    let query = format!("SET datafusion.execution.target_partitions = 64; SELECT max(rank) FROM ({ranks})");
+    assert_eq!(sandbox.sql(&query).last().unwrap(), "1000");
 }
